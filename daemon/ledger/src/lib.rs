@@ -1,0 +1,1 @@
+//! Portero's hash-chained audit log.

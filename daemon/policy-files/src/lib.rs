@@ -1,0 +1,1 @@
+//! Finds, vets and reloads Portero's policy files.

@@ -1,0 +1,1 @@
+//! The versioned messages between Portero's client and its daemon.

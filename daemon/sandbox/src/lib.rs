@@ -1,0 +1,1 @@
+//! Namespaces, Landlock and seccomp for Portero's commands.

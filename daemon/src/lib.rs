@@ -1,0 +1,1 @@
+//! Portero's service: grants, views, the secrets index and landing.

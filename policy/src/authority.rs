@@ -1,0 +1,63 @@
+//! What a parent gives a subagent.
+
+use serde::{Deserialize, Serialize};
+
+use crate::RelPath;
+
+/// One role and one task's authority, as the parent wrote it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Authority {
+    pub role: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub surface: Vec<String>,
+    /// Command patterns.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<String>,
+    /// Exact, required commands.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub known_failures: Vec<String>,
+    /// Ignored paths that land all the same.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub net: Vec<String>,
+    /// Identifiers, or paths that the subagent may read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<String>,
+    /// The feature document.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doc: Option<RelPath>,
+    /// The spec items that the task names, such as `S3`. Empty means all of the document's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub specs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<String>,
+}
+
+impl Authority {
+    /// Adds what `more` gives. The role stays.
+    pub fn widen(&mut self, more: Self) {
+        let lists = [
+            (&mut self.surface, more.surface),
+            (&mut self.allow, more.allow),
+            (&mut self.checks, more.checks),
+            (&mut self.known_failures, more.known_failures),
+            (&mut self.outputs, more.outputs),
+            (&mut self.net, more.net),
+            (&mut self.skills, more.skills),
+            (&mut self.specs, more.specs),
+        ];
+        for (list, entries) in lists {
+            for entry in entries {
+                if !list.contains(&entry) {
+                    list.push(entry);
+                }
+            }
+        }
+        self.doc = more.doc.or(self.doc.take());
+        self.baseline = more.baseline.or(self.baseline.take());
+    }
+}

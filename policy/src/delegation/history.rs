@@ -1,0 +1,76 @@
+//! What one grant did, in order: the facts that a handoff is checked against.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, RelPath, Verdict};
+
+/// One entry of a grant's history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// A shell command, or an edit through a runtime's own tool.
+    Request(Request),
+    /// The parent landed the changes of the held request `id`.
+    Approved { id: String, at: u64, changes: Vec<Change> },
+    /// The parent dropped the changes of the held request `id`.
+    Declined { id: String, at: u64 },
+    /// The parent widened the grant. `corrections` more fixes are allowed for each check, and
+    /// `changes` are private files that an `--output` landed.
+    Amended { id: String, at: u64, corrections: u32, changes: Vec<Change> },
+    /// The parent took back everything that had landed.
+    Undone { id: String, at: u64 },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    pub id: String,
+    /// When it started, in milliseconds since 1970.
+    pub at: u64,
+    /// The whole text, without secret values.
+    pub command: String,
+    /// Each simple command in it.
+    pub parts: Vec<String>,
+    pub verdict: Verdict,
+    pub exit_code: Option<i32>,
+    /// The exit code is that of the text's one real command, not that of a filter or a `|| true`.
+    pub own_exit: bool,
+    /// The rule behind a denial or a hold.
+    pub rule: Option<String>,
+    /// Only a human's choice gets past the refusal.
+    pub needs_decision: bool,
+    /// Landed if the verdict is `ran`, else not. A verifier's stay in its copy.
+    pub changes: Vec<Change>,
+    /// By-products, as the topmost ignored paths.
+    pub private: Vec<RelPath>,
+    /// Those of `private` that are no build caches.
+    pub generated: Vec<RelPath>,
+    pub checks: Vec<CheckRun>,
+    pub on_baseline: bool,
+    /// Tracked files that earlier probes had edited in a verifier's copy when this one started.
+    pub edited_copy: Vec<RelPath>,
+    /// Tracked files that a check changed in a verifier's copy.
+    pub mutated: Vec<RelPath>,
+    /// It connected to something outside the sandbox.
+    pub connected: bool,
+}
+
+/// One run of a check, wherever it stood in the text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CheckRun {
+    /// The check, as the grant spells it.
+    pub check: String,
+    /// What ran: the check, perhaps with arguments that focus it.
+    pub command: String,
+    /// It ran unaltered, so it counts as the check.
+    pub exact: bool,
+    /// Nothing after it in the text could edit, so it saw all of the request's changes.
+    pub after_edits: bool,
+    /// The check's own exit code.
+    pub exit_code: i32,
+    /// The start and the end of its output, without secret values.
+    pub output: String,
+    /// The middle of the output is missing.
+    pub truncated: bool,
+}

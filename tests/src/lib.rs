@@ -1,0 +1,1 @@
+//! Fixtures for Portero's end-to-end tests and benchmarks.
