@@ -1,0 +1,180 @@
+//! The part of a workspace that a worker may change.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use crate::glob::{Glob, SPECIAL, Segment, names};
+use crate::{RelPath, encode, visible};
+
+/// A list of globs, relative to the workspace.
+///
+/// `*` stays within a segment. An entry that ends in a plain name or a slash covers all beneath it.
+#[derive(Clone, Debug, Default)]
+pub struct Surface {
+    /// Each alternative, with the entry that it came from.
+    globs: Vec<(String, Glob)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bad glob `{}`: {reason}", visible(entry))]
+pub struct SurfaceError {
+    entry: String,
+    reason: &'static str,
+}
+
+impl Surface {
+    pub fn new(entries: &[String]) -> Result<Self, SurfaceError> {
+        let mut globs = Vec::new();
+        for entry in entries {
+            for mut glob in
+                Glob::parse(entry).map_err(|reason| SurfaceError { entry: entry.clone(), reason })?
+            {
+                let covers_beneath = match glob.segments.last() {
+                    Some(Segment::Name(name)) => glob.folder || name.literal().is_some(),
+                    Some(Segment::Any) => false,
+                    None => true,
+                };
+                if covers_beneath {
+                    glob.segments.push(Segment::Any);
+                }
+                globs.push((entry.clone(), glob));
+            }
+        }
+        Ok(Self { globs })
+    }
+
+    /// An entry that matches just `path` and what lies beneath it, whatever its characters.
+    pub fn literal(path: &RelPath) -> String {
+        let text = encode(path.as_os_str());
+        let mut entry = String::new();
+        if text.trim().is_empty() || text.starts_with(['~', '!', '-']) {
+            entry.push_str("./");
+        }
+        for c in text.chars() {
+            if c != ',' && SPECIAL.contains(&c) {
+                entry.push('\\');
+            }
+            entry.push(c);
+        }
+        entry
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.globs.is_empty()
+    }
+
+    pub fn covers(&self, path: &RelPath) -> bool {
+        self.covering(path).next().is_some()
+    }
+
+    /// Whether some path beneath `folder` is covered.
+    pub fn may_cover_beneath(&self, folder: &RelPath) -> bool {
+        let names: Vec<_> = names(folder.as_bytes()).collect();
+        self.globs.iter().any(|(_, glob)| glob.may_match_beneath(&names))
+    }
+
+    /// An entry of each surface such that some path matches both.
+    pub fn overlap(&self, other: &Self) -> Option<(String, String)> {
+        self.globs.iter().find_map(|(ours, glob)| {
+            let (theirs, _) = other.globs.iter().find(|(_, theirs)| glob.overlaps(theirs))?;
+            Some((ours.clone(), theirs.clone()))
+        })
+    }
+
+    /// The literal prefix of every entry, with braces expanded.
+    pub fn anchors(&self) -> Vec<RelPath> {
+        self.globs.iter().map(|(_, glob)| anchor(glob)).collect()
+    }
+
+    /// The literal prefix of each entry that covers `path`.
+    pub fn anchors_covering(&self, path: &RelPath) -> Vec<RelPath> {
+        self.covering(path).map(anchor).collect()
+    }
+
+    fn covering<'a>(&'a self, path: &'a RelPath) -> impl Iterator<Item = &'a Glob> {
+        let names: Vec<_> = names(path.as_bytes()).collect();
+        self.globs.iter().map(|(_, glob)| glob).filter(move |glob| glob.matches(&names))
+    }
+}
+
+fn anchor(glob: &Glob) -> RelPath {
+    glob.literal_prefix().fold(RelPath::default(), |path, name| path.child(OsStr::from_bytes(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn surface(entry: &str) -> Surface {
+        Surface::new(&[entry.to_owned()]).unwrap()
+    }
+
+    fn path(text: &str) -> RelPath {
+        RelPath::new(text).unwrap()
+    }
+
+    #[test]
+    fn an_entry_covers_what_it_says_and_no_more() {
+        for (entry, inside, outside) in [
+            ("src/**/*.py", "src/a.py", "src/a.txt"),
+            ("src/**/*.py", "src/x/y/a.py", "lib/src/a.py"),
+            ("src/*.py", "src/a.py", "src/pkg/b.py"),
+            ("src/*.py", "src/.a.py", "src/a.py/b.txt"),
+            ("src/*", "src/a", "src/a/b"),
+            ("src/*/", "src/a/b", "lib/a"),
+            ("src/**", "src/a/b", "src"),
+            ("./src", "src/a/b", "src2/a"),
+            ("packages/*/src", "packages/a/src/b/c", "packages/a/b/src"),
+            ("src/{a,b/{c,d}}.py", "src/b/d.py", "src/c.py"),
+            ("app/[id]/page?.tsx", "app/[id]/page?.tsx", "app/i/page1.tsx"),
+            ("{{name}}/a", "{{name}}/a", "name/a"),
+            ("a*b*a", "aba", "ab"),
+        ] {
+            assert!(surface(entry).covers(&path(inside)), "{entry} {inside}");
+            assert!(!surface(entry).covers(&path(outside)), "{entry} {outside}");
+        }
+        assert!(surface(".").covers(&path("a/b")) && surface("**").covers(&path("a")));
+    }
+
+    #[test]
+    fn a_bad_entry_is_named() {
+        for entry in ["/etc", "~/x", "../x", "a/../../x", "{a,/b}", "src/{a,b", "a}", "", "!a"] {
+            let error = Surface::new(&[entry.to_owned()]).unwrap_err().to_string();
+            assert!(error.contains(&format!("`{entry}`")), "{error}");
+        }
+        assert!(Surface::new(&["{a,b}".repeat(40)]).is_err());
+    }
+
+    #[test]
+    fn a_new_folder_needs_something_to_match_beneath_it() {
+        assert!(surface("src/**/*.py").may_cover_beneath(&path("src/new/deep")));
+        assert!(surface("docs/api/x.md").may_cover_beneath(&path("docs")));
+        assert!(!surface("src/*.py").may_cover_beneath(&path("src/new")));
+    }
+
+    #[test]
+    fn overlap_is_exact() {
+        for (a, b, expected) in [
+            ("src/*.py", "src/*.rs", false),
+            ("src/a*", "src/*.rs", true),
+            ("src", "src/x/*.rs", true),
+            ("**/*.py", "docs/*.md", false),
+            ("**/*.py", "docs/", true),
+            ("src/*.py", "src/x/*.py", false),
+            ("a/**/b/*.c", "**/x/*/y.*", true),
+        ] {
+            assert_eq!(surface(a).overlap(&surface(b)).is_some(), expected, "{a} {b}");
+            assert_eq!(surface(b).overlap(&surface(a)).is_some(), expected, "{b} {a}");
+        }
+    }
+
+    #[test]
+    fn a_literal_entry_matches_its_path_alone() {
+        for name in ["a*b", "{a,b}", "a\\*", "a\\,b", "~", "!x", "a\\"] {
+            let entry = surface(&Surface::literal(&path(name)));
+            assert!(entry.covers(&path(name)) && !entry.covers(&path("ab")), "{name}");
+            assert_eq!(entry.anchors(), [path(name)]);
+        }
+        assert_eq!(surface("gen/{a,b}/*.rs").anchors_covering(&path("gen/b/x.rs")), [path("gen/b")]);
+    }
+}
