@@ -1,1 +1,27 @@
-//! The versioned messages between Portero's client and its daemon.
+//! The versioned messages between Portero's client and its daemon, and where the two find each other.
+
+pub mod agent;
+mod home;
+mod reply;
+mod request;
+mod wire;
+
+pub use home::{Home, Socket, short_address};
+pub use reply::{DaemonStatus, Done, ErrorKind, GrantStatus, HeldStatus, Inspection, Reply, Report, Status};
+pub use request::{
+    Access, Caller, Command, Envelope, GrantSpec, Mode, Request, Run, Search, Tool, is_token, text_of,
+};
+pub use wire::{Connection, MAX_MESSAGE, WireError};
+
+/// The protocol's version. Fields and operations may be added without changing it.
+pub const VERSION: u32 = 1;
+/// The release that this program was built from.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// The gate's own exit codes.
+pub mod exit {
+    pub const USAGE: u8 = 2;
+    pub const TIMEOUT: u8 = 124;
+    pub const FAILED: u8 = 125;
+    pub const REFUSED: u8 = 126;
+}

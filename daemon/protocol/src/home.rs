@@ -1,0 +1,108 @@
+//! The folders, files and sockets of one user's gate.
+
+use std::env;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// The two sockets. The gate serves only requests that carry a token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Socket {
+    Gate,
+    Control,
+}
+
+impl Socket {
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Gate => "gate.sock",
+            Self::Control => "control.sock",
+        }
+    }
+}
+
+/// Where everything is kept: under `PORTERO_HOME`, or as XDG has it.
+#[derive(Clone, Debug)]
+pub struct Home {
+    /// The folder of the two sockets.
+    pub sockets: PathBuf,
+    /// Grants, views, held changes and trust records.
+    pub state: PathBuf,
+    /// The folder of the ledger's files.
+    pub audit: PathBuf,
+    /// The user's policy file.
+    pub policy: PathBuf,
+}
+
+impl Home {
+    pub fn from_env() -> Result<Self, String> {
+        if let Some(dir) = env::var_os("PORTERO_HOME").filter(|dir| !dir.is_empty()) {
+            let dir = std::path::absolute(dir).map_err(|error| format!("PORTERO_HOME: {error}"))?;
+            return Ok(Self::at(&dir));
+        }
+        let folder = |variable, default| {
+            absolute_variable(variable)
+                .or_else(|| Some(env::home_dir()?.join(default)))
+                .map(|base| base.join("portero"))
+                .ok_or("there is no home folder: set HOME or PORTERO_HOME")
+        };
+        let data = folder("XDG_STATE_HOME", ".local/state")?;
+        let runtime = absolute_variable("XDG_RUNTIME_DIR").filter(|dir| is_own(dir));
+        Ok(Self {
+            sockets: runtime.map_or_else(|| data.clone(), |dir| dir.join("portero")),
+            policy: folder("XDG_CONFIG_HOME", ".config")?.join("policy.toml"),
+            ..Self::at(&data)
+        })
+    }
+
+    /// Everything in one folder.
+    pub fn at(dir: &Path) -> Self {
+        Self {
+            sockets: dir.to_owned(),
+            state: dir.join("state"),
+            audit: dir.join("audit"),
+            policy: dir.join("policy.toml"),
+        }
+    }
+
+    pub fn socket(&self, which: Socket) -> PathBuf {
+        self.sockets.join(which.file_name())
+    }
+
+    /// A link to the running daemon's socket folder, for callers whose `XDG_RUNTIME_DIR` differs.
+    pub fn sockets_link(&self) -> PathBuf {
+        self.state.join("sockets")
+    }
+
+    /// Locked by the daemon for as long as it lives.
+    pub fn lock(&self) -> PathBuf {
+        self.state.join("daemon.lock")
+    }
+
+    /// The stderr of a daemon that a request started.
+    pub fn log(&self) -> PathBuf {
+        self.state.join("daemon.log")
+    }
+}
+
+fn absolute_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// `su` leaves another user's runtime folder in the environment.
+fn is_own(dir: &Path) -> bool {
+    fs::metadata(dir).is_ok_and(|meta| meta.uid() == rustix::process::geteuid().as_raw())
+}
+
+/// Calls `with` on a name for the socket `path` that fits the 108 bytes of a socket address.
+pub fn short_address<T>(path: &Path, with: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) if path.as_os_str().len() > 100 => {
+            let folder = File::open(folder)?;
+            with(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+        }
+        _ => with(path),
+    }
+}

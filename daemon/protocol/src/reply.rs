@@ -1,0 +1,144 @@
+//! What the daemon sends: any number of notices, then one final reply.
+
+use portero_policy::{Authority, Change, RelPath, Tier, Verdict};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// Lines for the caller's stderr.
+    Notice(String),
+    Done(Box<Done>),
+    Error {
+        kind: ErrorKind,
+        message: String,
+    },
+    /// The daemon is outdated and is leaving. Nothing was done: connect again.
+    Restarting {},
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    Usage,
+    Refused,
+    Failed,
+}
+
+impl ErrorKind {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Usage => crate::exit::USAGE,
+            Self::Refused => crate::exit::REFUSED,
+            Self::Failed => crate::exit::FAILED,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Done {
+    /// What the client exits with.
+    pub exit: u8,
+    /// For the caller's stdout.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub text: String,
+    /// For the caller's stderr, after the command's own output.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+    /// The answer for a program: what `--json` prints.
+    #[serde(skip_serializing_if = "serde_json::Value::is_null")]
+    pub data: serde_json::Value,
+}
+
+impl Done {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub fn data(data: &impl Serialize) -> Self {
+        Self { data: serde_json::to_value(data).unwrap_or_default(), ..Self::default() }
+    }
+}
+
+/// The outcome of one request, as `--report` writes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub id: String,
+    pub verdict: Verdict,
+    /// The command's own, if it ended by itself.
+    pub exit_code: Option<i32>,
+    pub rule: Option<String>,
+    pub tier: Option<Tier>,
+    pub role: String,
+    pub command: String,
+    pub changes: Vec<Change>,
+    pub private: Vec<RelPath>,
+    pub grant: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Tracked files that a check changed in a verifier's copy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mutated: Vec<RelPath>,
+    /// Tracked files that earlier probes had edited in a verifier's copy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edited_copy: Vec<RelPath>,
+    /// The exit code on the baseline commit, after `--compare`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_exit_code: Option<i32>,
+    /// After `--compare`: `passes`, `fixed`, `new_failure` or `old_failure`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<String>,
+    /// The command reached something outside the sandbox, whose effects nothing takes back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub connected: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DaemonStatus {
+    pub pid: u32,
+    pub release: String,
+    pub protocol: u32,
+    pub grants: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub grants: Vec<GrantStatus>,
+    pub held: Vec<HeldStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantStatus {
+    pub id: String,
+    pub name: Option<String>,
+    /// `open`, `ended` (its subagent stopped) or `closed` (it is kept for what it holds).
+    pub state: String,
+    pub workspace: String,
+    #[serde(flatten)]
+    pub authority: Authority,
+    pub landed: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HeldStatus {
+    pub id: String,
+    pub grant: String,
+    pub command: String,
+    pub rule: String,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inspection {
+    pub workspace: String,
+    /// How many files are hidden from commands.
+    pub secrets: usize,
+    /// Those of them that git tracks, so that `git show` can print them.
+    pub tracked_secrets: Vec<RelPath>,
+    /// False if the watches ran out, so that every request scans the tree.
+    pub watched: bool,
+}
