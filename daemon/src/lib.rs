@@ -1,1 +1,11 @@
 //! Portero's service: grants, views, the secrets index and landing.
+
+/// Why `serve` returned.
+pub enum Stopped {
+    Asked,
+    AnotherRuns,
+}
+
+pub fn serve(_: portero_protocol::Home, _detached: bool, _ready: impl FnOnce()) -> Result<Stopped, String> {
+    Err("the daemon is not built yet".into())
+}

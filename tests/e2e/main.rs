@@ -1,1 +1,9 @@
-//! End-to-end tests of the built binary.
+//! End-to-end tests of the built binary. `PORTERO_TIER` picks the tier that they run on.
+
+use portero_tests::Fixture;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_portero");
+
+fn fixture() -> Fixture {
+    Fixture::new(BINARY)
+}

@@ -1,1 +1,25 @@
 //! Fixtures for Portero's end-to-end tests and benchmarks.
+
+mod fixture;
+mod outcome;
+mod tree;
+
+use std::time::{Duration, Instant};
+
+pub use fixture::{CANARY, Fixture};
+pub use outcome::Outcome;
+pub use tree::{Snapshot, snapshot};
+
+/// Waits for something that must happen. The deadline is only there to end a broken run.
+#[track_caller]
+pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !happened() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}

@@ -1,0 +1,112 @@
+//! `portero __check RESULTS SITE TEXT`: runs one check inside the sandbox, and tells the daemon how it
+//! ended. The daemon puts this in the check's place, so that no pipe or `|| true` hides the exit code.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{OFlags, fstat};
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::stdio;
+
+use super::streams::write_all;
+use crate::Failure;
+
+const HEAD: usize = 16 << 10;
+const TAIL: usize = 48 << 10;
+
+/// The start and the end of the output.
+#[derive(Default)]
+struct Kept {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    truncated: bool,
+}
+
+impl Kept {
+    fn add(&mut self, bytes: &[u8]) {
+        let (head, rest) = bytes.split_at(bytes.len().min(HEAD - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(rest);
+        if self.tail.len() > TAIL {
+            self.tail.drain(..self.tail.len() - TAIL);
+            self.truncated = true;
+        }
+    }
+}
+
+/// `RESULTS` is the number of the descriptor that takes the result, as one line of JSON.
+pub fn run(args: &[OsString]) -> Result<u8, Failure> {
+    let [results, site, text] = args else { return Err(Failure::usage("__check is the daemon's own")) };
+    let failed = |error: io::Error| Failure::gate(format!("cannot watch the check: {error}"));
+    let (code, mut kept) = watch(results, text).map_err(failed)?;
+    kept.head.extend(kept.truncated.then_some(b'\n'));
+    kept.head.extend(kept.tail);
+    let result = serde_json::json!({
+        "site": site.to_string_lossy(),
+        "exit_code": code,
+        "output": String::from_utf8_lossy(&kept.head),
+        "truncated": kept.truncated,
+    });
+    let path = std::path::Path::new("/proc/self/fd").join(results);
+    let file = std::fs::File::options().append(true).open(path).map_err(failed)?;
+    write_all(std::os::fd::AsFd::as_fd(&file), format!("{result}\n").as_bytes())
+        .map_err(|error| failed(error.into()))?;
+    Ok(code as u8)
+}
+
+fn watch(results: &OsString, text: &OsString) -> io::Result<(i32, Kept)> {
+    // The check itself does not get the descriptor.
+    let mut script = OsString::from("exec ");
+    script.extend([results.as_os_str(), ">&-; ".as_ref(), text]);
+    let mut command = Command::new("bash");
+    command.arg("-c").arg(script);
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+    let mut pipes = vec![(reader, stdio::stdout())];
+    let identity = |fd| fstat(fd).map(|stat| (stat.st_dev, stat.st_ino)).ok();
+    if identity(stdio::stdout()) == identity(stdio::stderr()) {
+        command.stderr(writer.try_clone()?);
+    } else {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        pipes.push((reader, stdio::stderr()));
+        command.stderr(writer);
+    }
+    let mut child = command.stdout(writer).spawn()?;
+    drop(command);
+    let kept = relay(&child, pipes)?;
+    let status = child.wait()?;
+    Ok((status.code().unwrap_or(128 + status.signal().unwrap_or(0)), kept))
+}
+
+/// Passes the output on until the check has ended. A reader that leaves early, as `head` does, does not
+/// end the check, whose result is wanted all the same.
+fn relay(child: &Child, mut pipes: Vec<(OwnedFd, BorrowedFd<'static>)>) -> io::Result<Kept> {
+    let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+    for (reader, _) in &pipes {
+        rustix::fs::fcntl_setfl(reader, OFlags::NONBLOCK)?;
+    }
+    let mut kept = Kept::default();
+    let mut chunk = vec![0; 1 << 20];
+    loop {
+        let mut watched = vec![PollFd::new(&process, PollFlags::IN)];
+        watched.extend(pipes.iter().map(|(reader, _)| PollFd::new(reader, PollFlags::IN)));
+        let ended = poll(&mut watched, None).is_ok() && !watched[0].revents().is_empty();
+        pipes.retain(|(reader, target)| match rustix::io::read(reader, &mut chunk[..]) {
+            Ok(size @ 1..) => {
+                kept.add(&chunk[..size]);
+                let _ = write_all(*target, &chunk[..size]);
+                true
+            }
+            other => matches!(other, Err(Errno::AGAIN | Errno::INTR)),
+        });
+        if ended {
+            return Ok(kept);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The shim: sends a command to the daemon and behaves like the shell that would have run it.
+
+pub mod check;
+mod streams;
+pub mod tools;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+use portero_protocol::{Access, Command, Envelope, Mode, Request, Run, Socket, text_of};
+
+use crate::flags::AccessFlags;
+use crate::{Failure, connect, say};
+use streams::Streams;
+
+#[derive(clap::Args, Default)]
+pub struct RunArgs {
+    #[command(flatten)]
+    command: CommandArgs,
+    /// Write the outcome to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// End the command after this long; nothing lands
+    #[arg(long, value_name = "SECONDS", value_parser = milliseconds)]
+    timeout: Option<u64>,
+    /// For a verifier: run on the baseline commit
+    #[arg(long, conflicts_with = "compare")]
+    on_baseline: bool,
+    /// For a verifier: run here and on the baseline, and say whether a failure is new
+    #[arg(long)]
+    compare: bool,
+    #[command(flatten)]
+    access: AccessFlags,
+}
+
+#[derive(clap::Args, Default)]
+#[group(required = true, multiple = false)]
+struct CommandArgs {
+    /// Bash text
+    #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true)]
+    script: Option<OsString>,
+    /// A program and its arguments
+    #[arg(last = true)]
+    argv: Vec<OsString>,
+}
+
+impl From<CommandArgs> for Command {
+    fn from(args: CommandArgs) -> Self {
+        match args.script {
+            Some(script) => Self::Script(text_of(script)),
+            None => Self::Argv(args.argv.iter().map(text_of).collect()),
+        }
+    }
+}
+
+fn milliseconds(seconds: &str) -> Result<u64, &'static str> {
+    match seconds.parse::<f64>() {
+        Ok(seconds) if seconds > 0.0 && seconds.is_finite() => Ok((seconds * 1000.0).ceil() as u64),
+        _ => Err("a timeout is a number of seconds above zero"),
+    }
+}
+
+/// Serves `-c SCRIPT` and `run --grant TOKEN -c SCRIPT` without building the whole command line's parser.
+pub fn shortcut(args: &[OsString]) -> Option<Result<u8, Failure>> {
+    let (grant, script) = match args {
+        [flag, script] if flag == "-c" || flag == "-lc" => (None, script),
+        [login, flag, script] if login == "-l" && flag == "-c" => (None, script),
+        [run, grant, token, flag, script] if run == "run" && grant == "--grant" && flag == "-c" => {
+            (Some(token.to_str()?.to_owned()), script)
+        }
+        _ => return None,
+    };
+    Some(run(RunArgs {
+        command: CommandArgs { script: Some(script.clone()), argv: Vec::new() },
+        access: AccessFlags { grant, ..AccessFlags::default() },
+        ..RunArgs::default()
+    }))
+}
+
+fn socket_for(access: &Access) -> Socket {
+    match access {
+        Access::Token(_) => Socket::Gate,
+        Access::Once(_) => Socket::Control,
+    }
+}
+
+pub fn run(args: RunArgs) -> Result<u8, Failure> {
+    let (mut caller, grant) = args.access.resolve()?;
+    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    rustix::process::umask(umask);
+    caller.umask = Some(umask.bits());
+    let unwritable = |error| Failure::usage(format!("cannot write the report: {error}"));
+    // Opened first, so that a wrong path is found before anything has run.
+    let report_file = args.report.map(File::create).transpose().map_err(unwritable)?;
+    let mode = match (args.on_baseline, args.compare) {
+        (true, _) => Mode::Baseline,
+        (_, true) => Mode::Compare,
+        _ => Mode::Current,
+    };
+    let socket = socket_for(&grant);
+    let request = Request::Run(Run { grant, command: args.command.into(), timeout_ms: args.timeout, mode });
+
+    let broken = |error| Failure::gate(format!("cannot pass on the standard streams: {error}"));
+    let (mut streams, ends) = Streams::open().map_err(broken)?;
+    let descriptors = ends.each_ref().map(std::os::fd::AsFd::as_fd);
+    let answer = connect::exchange(socket, &Envelope::new(caller, request), &descriptors, |connection| {
+        streams.next_reply(connection)
+    });
+    streams.finish();
+    let done = answer?;
+    done.notes.iter().for_each(|note| say(note));
+    if let (Some(mut file), Some(report)) = (report_file, done.report) {
+        writeln!(file, "{}", serde_json::json!(report)).map_err(unwritable)?;
+    }
+    Ok(done.exit)
+}

@@ -1,0 +1,196 @@
+//! The command's standard streams, and the signals meant for it.
+//!
+//! An unnamed pipe is handed over as it is, so its bytes are never copied. Anything else is
+//! relayed through a pipe: a descriptor of a real file or terminal would let the command change the
+//! file's mode, or type into the terminal.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use portero_protocol::{Connection, Reply, Request, WireError};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FileType, OFlags, SeekFrom, Stat};
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::stdio;
+
+const CHUNK: usize = 64 << 10;
+
+pub struct Streams {
+    input: Option<Input>,
+    outputs: Vec<Output>,
+    signals: Option<SignalFd>,
+}
+
+/// Our stdin, on its way into the command's pipe.
+struct Input {
+    /// `None` once stdin has ended.
+    writer: Option<OwnedFd>,
+    /// Tells how much the command left unread.
+    reader: OwnedFd,
+    pending: Vec<u8>,
+}
+
+/// One of the command's pipes, on its way to our stdout or stderr.
+struct Output {
+    reader: OwnedFd,
+    target: BorrowedFd<'static>,
+}
+
+fn can_hand_over(stat: &Stat) -> bool {
+    match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Fifo => stat.st_dev == anonymous_pipe_device(),
+        _ => false,
+    }
+}
+
+/// The device of unnamed pipes. A named one is a file outside the sandbox like any other.
+fn anonymous_pipe_device() -> u64 {
+    static DEVICE: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+    *DEVICE.get_or_init(|| {
+        let stat = pipe_with(PipeFlags::CLOEXEC).and_then(|(reader, _)| rustix::fs::fstat(reader));
+        stat.map_or(u64::MAX, |stat| stat.st_dev)
+    })
+}
+
+impl Streams {
+    /// Also gives the command's stdin, stdout and stderr.
+    pub fn open() -> io::Result<(Self, [OwnedFd; 3])> {
+        let mut streams = Self { input: None, outputs: Vec::new(), signals: None };
+        let stdin = if can_hand_over(&rustix::fs::fstat(stdio::stdin())?) {
+            stdio::stdin().try_clone_to_owned()?
+        } else {
+            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+            rustix::fs::fcntl_setfl(&writer, OFlags::NONBLOCK)?;
+            let input = Input { writer: Some(writer), reader: reader.try_clone()?, pending: Vec::new() };
+            streams.input = Some(input);
+            reader
+        };
+        let (out, err) = (rustix::fs::fstat(stdio::stdout())?, rustix::fs::fstat(stdio::stderr())?);
+        let stdout = streams.output(stdio::stdout(), &out)?;
+        // One pipe for both keeps their order.
+        let shared = (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino);
+        let stderr = if shared { stdout.try_clone()? } else { streams.output(stdio::stderr(), &err)? };
+        Ok((streams, [stdin, stdout, stderr]))
+    }
+
+    fn output(&mut self, target: BorrowedFd<'static>, stat: &Stat) -> io::Result<OwnedFd> {
+        if can_hand_over(stat) {
+            return target.try_clone_to_owned();
+        }
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
+        self.outputs.push(Output { reader, target });
+        Ok(writer)
+    }
+
+    /// Relays the streams and passes on signals until the daemon says something.
+    pub fn next_reply(&mut self, connection: &mut Connection) -> Result<Reply, WireError> {
+        let signals = match self.signals.take() {
+            Some(signals) => signals,
+            None => catch_signals()?,
+        };
+        while !connection.has_line() {
+            let mut watched =
+                vec![PollFd::new(connection, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
+            watched.extend(self.outputs.iter().map(|output| PollFd::new(&output.reader, PollFlags::IN)));
+            watched.extend(self.input.as_ref().and_then(Input::interest));
+            match poll(&mut watched, None) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(io::Error::from(error).into()),
+            }
+            let ready: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
+            let mut streams_ready = ready[2..].iter().copied();
+            self.outputs.retain(|output| streams_ready.next() != Some(true) || output.relay().is_ok());
+            if let (Some(true), Some(input)) = (streams_ready.next(), &mut self.input) {
+                input.relay();
+            }
+            if ready[0] {
+                break;
+            }
+            if let (true, Ok(Some(signal))) = (ready[1], signals.read_signal()) {
+                connection.send(&Request::Signal { number: signal.ssi_signo as i32 }, &[])?;
+            }
+        }
+        self.signals = Some(signals);
+        connection.receive()
+    }
+
+    /// Passes on the last output, and gives a seekable stdin back what the command did not read.
+    pub fn finish(self) {
+        for output in &self.outputs {
+            while output.relay().is_ok_and(|size| size > 0) {}
+        }
+        if let Some(input) = self.input {
+            let unread = rustix::io::ioctl_fionread(&input.reader).unwrap_or(0) + input.pending.len() as u64;
+            if unread > 0 {
+                let _ = rustix::fs::seek(stdio::stdin(), SeekFrom::Current(-(unread as i64)));
+            }
+        }
+    }
+}
+
+/// Takes over the signals that a command may want to handle. Any other that ends the shim ends it too.
+fn catch_signals() -> io::Result<SignalFd> {
+    let set: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT].into_iter().collect();
+    set.thread_block()?;
+    Ok(SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+}
+
+impl Input {
+    fn interest(&self) -> Option<PollFd<'_>> {
+        let writer = self.writer.as_ref()?;
+        Some(if self.pending.is_empty() {
+            PollFd::from_borrowed_fd(stdio::stdin(), PollFlags::IN)
+        } else {
+            PollFd::from_borrowed_fd(writer.as_fd(), PollFlags::OUT)
+        })
+    }
+
+    fn relay(&mut self) {
+        let Some(writer) = &self.writer else { return };
+        if !self.pending.is_empty() {
+            let sent = rustix::io::write(writer, &self.pending).unwrap_or(0);
+            self.pending.drain(..sent);
+            return;
+        }
+        // Reading a terminal from the background would stop this process.
+        let in_background = rustix::termios::tcgetpgrp(stdio::stdin())
+            .is_ok_and(|foreground| foreground != rustix::process::getpgrp());
+        self.pending.reserve(CHUNK);
+        let read = if in_background {
+            Ok(0)
+        } else {
+            rustix::io::read(stdio::stdin(), rustix::buffer::spare_capacity(&mut self.pending))
+        };
+        if !matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR)) {
+            self.writer = None;
+        }
+    }
+}
+
+impl Output {
+    /// Moves one chunk and gives its size. After an error the pipe is closed, which ends its writer.
+    fn relay(&self) -> Result<usize, Errno> {
+        let mut chunk = Vec::with_capacity(CHUNK);
+        match rustix::io::read(&self.reader, rustix::buffer::spare_capacity(&mut chunk)) {
+            Ok(_) => write_all(self.target, &chunk).map(|()| chunk.len()),
+            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Also for a target that the caller made non-blocking.
+pub fn write_all(target: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
+    while !bytes.is_empty() {
+        match rustix::io::write(target, bytes) {
+            Ok(sent) => bytes = &bytes[sent..],
+            Err(Errno::AGAIN | Errno::INTR) => drop(poll(&mut [PollFd::new(&target, PollFlags::OUT)], None)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

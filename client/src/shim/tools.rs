@@ -1,0 +1,100 @@
+//! The requests that run no command: `read`, `grep`, `glob` and `explain`.
+
+use std::ffi::OsString;
+
+use portero_protocol::{Envelope, Request, Search, Tool, text_of};
+
+use super::{CommandArgs, socket_for};
+use crate::flags::AccessFlags;
+use crate::parent::show;
+use crate::{Failure, connect};
+
+#[derive(clap::Args)]
+pub struct ReadArgs {
+    path: OsString,
+    /// The first line to print, from 1
+    #[arg(long, value_name = "LINE")]
+    offset: Option<usize>,
+    /// Print at most this many lines
+    #[arg(long, value_name = "LINES")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    access: AccessFlags,
+}
+
+#[derive(clap::Args)]
+pub struct GrepArgs {
+    /// A regular expression
+    pattern: String,
+    /// A file or a folder [default: the current folder]
+    path: Option<OsString>,
+    #[arg(short, long)]
+    ignore_case: bool,
+    /// Take the pattern literally
+    #[arg(short = 'F', long)]
+    fixed_strings: bool,
+    /// Print only the names of the files that match
+    #[arg(short = 'l', long)]
+    files_with_matches: bool,
+    /// Print this many lines around each match
+    #[arg(short = 'C', long, value_name = "LINES", default_value_t = 0)]
+    context: usize,
+    /// Search only the files that match this glob
+    #[arg(short, long)]
+    glob: Option<String>,
+    #[command(flatten)]
+    access: AccessFlags,
+}
+
+#[derive(clap::Args)]
+pub struct GlobArgs {
+    /// A glob, as in a surface, from the current folder
+    pattern: String,
+    #[command(flatten)]
+    access: AccessFlags,
+}
+
+#[derive(clap::Args)]
+pub struct ExplainArgs {
+    #[command(flatten)]
+    command: CommandArgs,
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: AccessFlags,
+}
+
+pub fn read(args: ReadArgs) -> Result<u8, Failure> {
+    use_tool(args.access, Tool::Read { path: text_of(args.path), offset: args.offset, limit: args.limit })
+}
+
+pub fn grep(args: GrepArgs) -> Result<u8, Failure> {
+    let search = Search {
+        pattern: args.pattern,
+        path: args.path.map(text_of),
+        ignore_case: args.ignore_case,
+        fixed: args.fixed_strings,
+        files: args.files_with_matches,
+        context: args.context,
+        glob: args.glob,
+    };
+    use_tool(args.access, Tool::Grep(search))
+}
+
+pub fn glob(args: GlobArgs) -> Result<u8, Failure> {
+    use_tool(args.access, Tool::Glob { pattern: args.pattern })
+}
+
+fn use_tool(access: AccessFlags, tool: Tool) -> Result<u8, Failure> {
+    let (caller, grant) = access.resolve()?;
+    let socket = socket_for(&grant);
+    let envelope = Envelope::new(caller, Request::Tool { grant, tool });
+    show(connect::exchange(socket, &envelope, &[rustix::stdio::stdout()], |daemon| daemon.receive())?, false)
+}
+
+pub fn explain(args: ExplainArgs) -> Result<u8, Failure> {
+    let (caller, grant) = args.access.resolve()?;
+    let socket = socket_for(&grant);
+    let envelope = Envelope::new(caller, Request::Explain { grant, command: args.command.into() });
+    show(connect::exchange(socket, &envelope, &[], |daemon| daemon.receive())?, args.json)
+}
