@@ -1,3 +1,8 @@
 //! The contract between a parent and its subagent: task text in, handoff out.
 
+pub mod corrections;
+pub mod doc;
 pub mod history;
+mod runners;
+pub mod task;
+mod text;

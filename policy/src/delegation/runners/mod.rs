@@ -1,0 +1,100 @@
+//! What a check's output says about its tests, and whether known failures excuse it.
+
+mod formats;
+#[cfg(test)]
+mod tests;
+
+use super::history::CheckRun;
+use super::text;
+
+/// What the test runners in one output reported.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Tests {
+    /// The failing tests that could be read.
+    pub failing: Vec<String>,
+    /// Something failed that `failing` does not name: a build, a crash, or tests that were cut from the output.
+    pub incomplete: bool,
+    /// One for each summary line.
+    pub tallies: Vec<Tally>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Tally {
+    pub passed: usize,
+    pub failed: usize,
+    /// Those of `failed` that the runner calls errors.
+    pub errors: usize,
+    pub skipped: usize,
+}
+
+/// How a run of a check counts.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Passed,
+    /// It failed, but only as the parent said that it would.
+    Excused,
+    /// The failing tests that are not known failures; empty if they cannot be read.
+    Failed(Vec<String>),
+}
+
+pub(super) fn read(run: &CheckRun) -> Tests {
+    let output = text::clean(&run.output);
+    let lines: Vec<_> = output.lines().collect();
+    let mut all = Tests::default();
+    for format in formats::ALL {
+        let tests = format(&lines, run.truncated);
+        let counted = tests.tallies.iter().fold(0, |sum: usize, tally| sum.saturating_add(tally.failed));
+        all.incomplete |= tests.incomplete || counted > tests.failing.len();
+        all.failing.extend(tests.failing);
+        all.tallies.extend(tests.tallies);
+    }
+    all
+}
+
+pub(super) fn outcome(run: &CheckRun, known: &[String]) -> Outcome {
+    if run.exit_code == 0 {
+        return Outcome::Passed;
+    }
+    let tests = read(run);
+    let (excused, further): (Vec<_>, Vec<_>) =
+        tests.failing.into_iter().partition(|test| known.iter().any(|entry| names(entry, test)));
+    let names_command = known.iter().any(|entry| text::squeeze(entry) == text::squeeze(&run.check));
+    // A run that a signal ended never reached its remaining tests.
+    let all_read = !tests.incomplete && !excused.is_empty() && run.exit_code < 128;
+    // A parent who names both the command and tests in it has said which failures to expect.
+    let covered =
+        if further.is_empty() { all_read || names_command } else { names_command && excused.is_empty() };
+    if covered { Outcome::Excused } else { Outcome::Failed(further) }
+}
+
+/// Whether a known failure names this test, or the file, class or parent test that holds it.
+fn names(known: &str, test: &str) -> bool {
+    let known = match known.rsplit_once(' ') {
+        Some((_, selector)) if text::looks_like_command(known) && !known.starts_with("test ") => selector,
+        _ => known,
+    };
+    let known = formats::unittest_name(known).unwrap_or_else(|| known.trim().to_owned());
+    // Jest's full name of a test joins its titles with spaces.
+    let titles: Vec<_> = test.split(" › ").collect();
+    if (0..titles.len()).any(|from| titles[from..].join(" ") == known) {
+        return true;
+    }
+    let (wanted, path) = (segments(&known), segments(test));
+    let case = segments(test.split('[').next().unwrap_or(test));
+    match wanted.as_slice() {
+        [] => false,
+        // A bare `test_net` is a test, and must not excuse all of `test_net.py`.
+        [name] if !known.ends_with(".py") && !name.starts_with(char::is_uppercase) => {
+            case.last() == Some(name)
+        }
+        _ if path.windows(wanted.len()).any(|run| run == wanted) => true,
+        _ => !path.is_empty() && wanted.ends_with(&path),
+    }
+}
+
+fn segments(name: &str) -> Vec<&str> {
+    name.split([':', '.', '/', '›', '>', '[', ']'])
+        .map(str::trim)
+        .filter(|part| !["", "py"].contains(part))
+        .collect()
+}

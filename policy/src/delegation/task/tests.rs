@@ -1,0 +1,182 @@
+use super::*;
+
+const TASK: &str = "\
+## Allowed edit surfaces
+src/app/globals.css
+- ./lib/export/
+* `04. Landing Page/components/**`
++ src/{a,b}.py
+1. app/[id]/page.tsx
+2) `packages/runtime/` (controller only)
+- **/__init__.py — new file
+
+Spec: odd/tasks/export.md, T2, S3-S4
+
+### Verification commands
+- `cargo test -p x` (must pass, no failures)
+
+```bash
+cargo clippy \\
+  --all-targets   # lints
+```
+
+    npm test
+
+## Known environmental failures
+- `tests/test_net.py::test_dns` (no network)
+
+## Skills to load before work
+- rust-style
+- `/opt/skills/tdd/SKILL.md`
+
+## Allowed commands
+- `npm install *`
+## Network
+- registry.example:443
+## Outputs
+- dist/
+## Notes
+- README.md
+";
+
+fn read(text: &str) -> Task {
+    parse(text).unwrap()
+}
+
+#[test]
+fn every_section_is_read() {
+    let Task { authority, warnings } = read(TASK);
+    assert_eq!(warnings, [""; 0]);
+    let surface = [
+        "src/app/globals.css",
+        "lib/export/",
+        "04. Landing Page/components/**",
+        "src/{a,b}.py",
+        "app/[id]/page.tsx",
+        "packages/runtime/",
+        "**/__init__.py",
+    ];
+    assert_eq!(authority.surface, surface);
+    assert_eq!(authority.checks, ["cargo test -p x", "cargo clippy --all-targets", "npm test"]);
+    assert_eq!(authority.known_failures, ["tests/test_net.py::test_dns"]);
+    assert_eq!(authority.skills, ["rust-style", "/opt/skills/tdd/SKILL.md"]);
+    assert_eq!(authority.allow, ["npm install *"]);
+    assert_eq!(authority.net, ["registry.example:443"]);
+    assert_eq!(authority.outputs, ["dist/"]);
+    assert_eq!(authority.doc, RelPath::new("odd/tasks/export.md"));
+    assert_eq!(authority.specs, ["S3", "S4"]);
+    assert_eq!(describe(&authority).len(), 18);
+}
+
+#[test]
+fn other_spellings_give_the_same_authority() {
+    let spellings = [
+        format!("\u{feff}{}", TASK.replace('\n', "\r\n")),
+        format!("Task: {TASK}"),
+        format!("```markdown\n{TASK}```\n"),
+        format!("Task: ````\n{TASK}````"),
+        format!("Aquí está la tarea:\n\n~~~\n{TASK}~~~\nGracias."),
+        TASK.lines().map(|line| format!("      {line}  \n")).collect(),
+        TASK.replace("## Allowed edit surfaces", "### ALLOWED EDIT SURFACES:"),
+        TASK.replace("## Allowed edit surfaces", "**Allowed edit surfaces**\nEdit only these files:"),
+        TASK.replace(
+            "## Allowed edit surfaces",
+            "Allowed edit surfaces\n---\nDo not edit anything outside these:",
+        ),
+        TASK.replace("Allowed edit surfaces", "Superficies de edición permitidas")
+            .replace("Verification commands", "Verificación\nEjecuta estos comandos, sin cambiarlos:")
+            .replace("Spec:", "**Especificación:**"),
+    ];
+    for text in spellings {
+        assert_eq!(read(&text).authority, read(TASK).authority, "{text}");
+    }
+}
+
+#[test]
+fn prose_is_named_and_grants_nothing() {
+    let lines = [
+        "do not touch `migrations/`",
+        "- No toques `migrations/`",
+        "- `migrations/` (do not touch)",
+        "- `migrations/` is off limits",
+        "- migrations/ — read-only",
+        "- `lib/` (except `lib/gen/`)",
+        "- `a.py` or `b.py`",
+        "- a.py, b.py",
+        "- !migrations/",
+        "- ~~migrations/~~",
+        "> migrations/",
+        "Thanks.",
+        "- TBD",
+        "Note: migrations/",
+        "Do not touch:\n- migrations/",
+        "**Forbidden**\n\n- migrations/",
+        "Never edit the following files.\n```\nmigrations/\n```",
+        "For background:\n- migrations/",
+    ];
+    for line in lines {
+        let task = read(&format!("## Allowed edit surfaces\n- src/\n{line}\n"));
+        assert_eq!(task.authority.surface, ["src/"], "{line}");
+        assert!(task.warnings[0].starts_with("line 3 "), "{line}: {:?}", task.warnings);
+    }
+}
+
+#[test]
+fn an_exclusion_ends_with_its_nested_list() {
+    let task =
+        read("## Allowed edit surfaces\n- Do not touch:\n  - migrations/\n- src/\n<!--\n- old/\n-->\n");
+    assert_eq!(task.authority.surface, ["src/"]);
+}
+
+#[test]
+fn prose_is_no_command() {
+    let lines = [
+        "- make sure that the tests pass",
+        "Do not run `make deploy`.",
+        "- `make deploy` (do not run this)",
+        "`make deploy` is what the pipeline does",
+        "Never run:\n```\nmake deploy\n```",
+        "```\n# no ejecutar\nmake deploy\n```",
+        "  and then\n      make deploy",
+    ];
+    for line in lines {
+        let task = read(&format!("## Checks\n- cargo test (all of it)\n{line}\n"));
+        assert_eq!(task.authority.checks, ["cargo test"], "{line}");
+        assert!(!task.warnings.is_empty(), "{line}");
+    }
+}
+
+#[test]
+fn a_fenced_heading_is_an_example() {
+    let example = "```\n## Allowed edit surfaces\n- **\n```\n";
+    assert!(read(&format!("A task looks like this:\n{example}")).authority.surface.is_empty());
+    assert_eq!(read(&format!("{example}## Allowed edit surfaces\n- a.py\n")).authority.surface, ["a.py"]);
+}
+
+#[test]
+fn a_block_keeps_its_folder_and_drops_its_output() {
+    let checks = |block: &str| read(&format!("## Checks\n```sh\n{block}\n```")).authority.checks;
+    assert_eq!(checks("cd api\npytest -k 'a # b'"), ["cd api && pytest -k 'a # b'"]);
+    assert_eq!(checks("$ go test ./...\nok  pkg 0.1s"), ["go test ./..."]);
+    assert_eq!(checks("for x in a; do\n  t $x\ndone"), ["for x in a; do\n  t $x\ndone"]);
+}
+
+#[test]
+fn known_failures_are_names_or_commands() {
+    let known =
+        |line: &str| read(&format!("## Known environmental failures\n{line}")).authority.known_failures;
+    for none in ["None.", "- none", "Ninguno.", "N/A", "_None known._"] {
+        assert_eq!(known(none), [""; 0], "{none}");
+    }
+    assert_eq!(known("- net::dns fails without a network"), ["net::dns"]);
+    assert_eq!(known("- `pytest -q`: `test_dns` needs a network"), ["test_dns"]);
+    assert_eq!(known("- npm run e2e (no browser)"), ["npm run e2e"]);
+    assert_eq!(known("- `test_dns` no longer fails"), [""; 0]);
+}
+
+#[test]
+fn the_template_is_a_task_and_bad_input_is_refused() {
+    assert_eq!(read(TEMPLATE).authority.checks, ["python3 -m pytest"]);
+    assert_eq!(parse(&"x".repeat(MAX_BYTES + 1)), Err(TaskError::TooLarge));
+    assert_eq!(parse("#\0#\0"), Err(TaskError::NotText));
+}
