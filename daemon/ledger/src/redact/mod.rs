@@ -1,0 +1,60 @@
+//! Takes secret values out of text before it is stored.
+//!
+//! The text is mostly Bash, and two things must survive: its syntax, so that it can be judged again,
+//! and every command in it, so that a secret-looking name cannot hide one from the ledger.
+
+mod names;
+mod shapes;
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// A plain word in Bash, whether quoted or not.
+const MASK: &str = "REDACTED";
+
+/// Byte ranges that hold secrets. They start and end beside ASCII, so on character boundaries.
+type Spans = Vec<Range<usize>>;
+
+/// `text` without tokens, secret-looking assignments and flags, URL passwords, authorization headers
+/// and private keys.
+pub fn redact(text: &str) -> Cow<'_, str> {
+    let mut spans = Spans::new();
+    shapes::find(text, &mut spans);
+    names::find(text, &mut spans);
+    if spans.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    spans.sort_by_key(|span| span.start);
+    let (mut clean, mut done) = (String::with_capacity(text.len()), 0);
+    for (index, span) in spans.into_iter().enumerate() {
+        if index == 0 || span.start > done {
+            clean.extend([&text[done..span.start], MASK]);
+        }
+        done = done.max(span.end);
+    }
+    clean.push_str(&text[done..]);
+    Cow::Owned(clean)
+}
+
+/// Marks text that the shell would expand: up to its first substitution, and not a lone variable.
+fn mark_expanding(text: &str, span: Range<usize>, spans: &mut Spans) -> usize {
+    let value = &text[span.clone()];
+    let literal =
+        &value[..[value.find("$("), value.find('`')].into_iter().flatten().min().unwrap_or(value.len())];
+    let is_variable = literal.strip_prefix('$').is_some_and(|name| {
+        let name = name.strip_prefix('{').and_then(|name| name.strip_suffix('}')).unwrap_or(name);
+        name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    });
+    if !literal.is_empty() && !is_variable {
+        spans.push(span.start..span.start + literal.len());
+    }
+    span.start + literal.len()
+}
+
+/// The end of the run of bytes from `start` that `belongs` accepts.
+fn run_end(text: &str, start: usize, belongs: impl Fn(u8) -> bool) -> usize {
+    start + text.as_bytes()[start..].iter().take_while(|&&byte| belongs(byte)).count()
+}
+
+#[cfg(test)]
+mod tests;
