@@ -51,6 +51,8 @@ enum Command {
     Close(crate::parent::Target),
     /// Draft a handoff from the record, or check one against it
     Handoff(crate::parent::HandoffArgs),
+    /// List requests from the ledger, chart them, or verify its chain
+    Audit(crate::audit::Args),
     /// Run, start, stop or query the daemon
     Daemon(crate::daemon::Args),
     /// Print a shell's completions, or write the man pages
@@ -73,6 +75,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Undo(args) => crate::parent::undo(args),
         Command::Close(args) => crate::parent::close(args),
         Command::Handoff(args) => crate::parent::handoff(args),
+        Command::Audit(args) => crate::audit::run(args),
         Command::Daemon(args) => crate::daemon::run(args),
         Command::Manual(args) => crate::manual::run(args),
     }

@@ -1,5 +1,6 @@
 //! The one binary: the shim, the parent's and the admin's commands, and the runtime adapters.
 
+mod audit;
 mod cli;
 mod connect;
 mod daemon;

@@ -1,5 +1,7 @@
 //! End-to-end tests of the built binary. `PORTERO_TIER` picks the tier that they run on.
 
+mod audit;
+
 use portero_tests::Fixture;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_portero");

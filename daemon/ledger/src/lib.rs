@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 pub use reader::{Line, Reader};
 pub use record::{Entry, Kind, Record, Summary, inert_json, token_id};
 pub use redact::redact;
-pub use verify::{Chain, Fault, Harm, Place, verify};
+pub use verify::{Chain, Fault, Harm, Place, verify, verify_folder};
 pub use writer::{Ledger, has_writer};
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -31,7 +31,7 @@ fn file(dir: &TempDir, number: u64) -> PathBuf {
 }
 
 fn chain(dir: &TempDir) -> Chain {
-    verify(&[dir.path().to_owned()], None).unwrap().remove(0)
+    verify_folder(dir.path(), None).unwrap()
 }
 
 fn fault(dir: &TempDir) -> Option<(Harm, u64)> {

@@ -1,7 +1,7 @@
 //! Walks a chain and names the first place where it is broken.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use portero_policy::visible;
 use serde::Serialize;
@@ -64,6 +64,11 @@ pub struct Chain {
 /// Checks each ledger among `paths`, which are files or folders, and looks in it for `kept_head`.
 pub fn verify(paths: &[PathBuf], kept_head: Option<&str>) -> Result<Vec<Chain>> {
     Forward::each_ledger(paths)?.into_iter().map(|lines| walk(lines, kept_head)).collect()
+}
+
+/// Checks the ledger in `dir`, which need not exist yet.
+pub fn verify_folder(dir: &Path, kept_head: Option<&str>) -> Result<Chain> {
+    walk(Forward::folder(dir)?, kept_head)
 }
 
 fn walk(mut lines: Forward, kept_head: Option<&str>) -> Result<Chain> {

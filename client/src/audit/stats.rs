@@ -1,0 +1,133 @@
+//! `portero audit stats`: which rules refuse most, and what got through by exception.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use jiff::tz::TimeZone;
+use portero_ledger::{Kind, Line, inert_json};
+use portero_policy::{Tier, visible};
+use serde_json::{Map, Value, json};
+
+use super::Common;
+use super::filter::{Filter, Sieve, is_refusal};
+use super::output::{Output, Stop, each_line};
+use super::table::{shorten, subject};
+
+const BAR: u64 = 24;
+const ROWS: usize = 10;
+const DAYS: usize = 14;
+/// Bounds the memory of one tally. Past it the rarest entries are forgotten.
+const DISTINCT: usize = 20_000;
+
+#[derive(Default)]
+struct Tally(HashMap<String, u64>);
+
+impl Tally {
+    fn add(&mut self, key: Option<&str>) {
+        if self.0.len() >= DISTINCT {
+            let middle = self.ranked()[DISTINCT / 2].1;
+            self.0.retain(|_, count| *count > middle);
+        }
+        *self.0.entry(shorten(key.unwrap_or("-"), 120)).or_default() += 1;
+    }
+
+    fn ranked(&self) -> Vec<(&str, u64)> {
+        let mut ranked: Vec<_> = self.0.iter().map(|(key, count)| (key.as_str(), *count)).collect();
+        ranked.sort_unstable_by_key(|&(key, count)| (Reverse(count), key));
+        ranked
+    }
+}
+
+#[derive(Default)]
+struct Stats {
+    requests: u64,
+    refused: u64,
+    refused_connections: u64,
+    rules: Tally,
+    roles: Tally,
+    days: Tally,
+    commands: Tally,
+    approvals: Tally,
+    amendments: Tally,
+    lower_tiers: Tally,
+}
+
+impl Stats {
+    fn count(&mut self, line: &Line, zone: &TimeZone) {
+        let record = &line.summary;
+        if is_refusal(record) {
+            *if record.event == Kind::Request { &mut self.refused } else { &mut self.refused_connections } +=
+                1;
+            self.rules.add(record.rule.as_deref());
+            self.roles.add(record.role.as_deref());
+            self.days.add(Some(&zone.to_datetime(record.time).date().to_string()));
+            self.commands.add(record.command.as_deref());
+        }
+        let about = || line.record().map(|whole| subject(&whole.entry));
+        match record.event {
+            Kind::Request => self.requests += 1,
+            Kind::Approve => self.approvals.add(about().as_deref()),
+            Kind::Amend => self.amendments.add(about().as_deref()),
+            // A denied request has a tier too, but never starts.
+            Kind::Start => {
+                if let Some(tier) = record.tier.filter(|&tier| tier < Tier::Overlay) {
+                    self.lower_tiers.add(Some(&tier.to_string()));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+pub fn run(filter: &Filter, common: &Common, out: &mut Output) -> Result<(), Stop> {
+    let (mut stats, mut sieve, zone) = (Stats::default(), Sieve::new(filter), TimeZone::system());
+    each_line(&mut common.reader()?, |line| {
+        if sieve.passes(&line) {
+            stats.count(&line, &zone);
+        }
+        Ok(())
+    })?;
+    let mut days = stats.days.ranked();
+    days.sort_unstable_by_key(|&(day, _)| Reverse(day));
+    let charts = [
+        ("by_rule", "Refusals by rule", stats.rules.ranked(), ROWS),
+        ("by_role", "Refusals by role", stats.roles.ranked(), ROWS),
+        ("by_day", "Refusals by day", days, DAYS),
+        ("commands", "Commands refused most often", stats.commands.ranked(), ROWS),
+        ("approvals", "By exception: approvals", stats.approvals.ranked(), ROWS),
+        ("amendments", "By exception: amendments", stats.amendments.ranked(), ROWS),
+        ("lower_tiers", "By exception: commands run on lower tiers", stats.lower_tiers.ranked(), ROWS),
+    ];
+    let Stats { requests, refused, refused_connections, .. } = stats;
+    if common.json {
+        let mut all =
+            json!({ "requests": requests, "refused": refused, "refused_connections": refused_connections });
+        for (key, _, rows, _) in charts {
+            all[key] = Value::Object(
+                rows.iter().map(|&(name, count)| (name.into(), count.into())).collect::<Map<_, _>>(),
+            );
+        }
+        return out.line(&inert_json(&all.to_string()));
+    }
+    let share = 100.0 * refused as f64 / requests.max(1) as f64;
+    out.line(&format!(
+        "Requests: {requests}. Refused: {refused} ({share:.1}%). Refused connections: {refused_connections}."
+    ))?;
+    charts.iter().try_for_each(|(_, title, rows, limit)| chart(title, rows, *limit, out))
+}
+
+fn chart(title: &str, rows: &[(&str, u64)], limit: usize, out: &mut Output) -> Result<(), Stop> {
+    let (shown, rest) = rows.split_at(rows.len().min(limit));
+    let Some(most) = shown.iter().map(|row| row.1).max() else {
+        return out.line(&format!("\n{title}: none"));
+    };
+    out.line(&format!("\n{title}"))?;
+    for (label, count) in shown {
+        let bar = "█".repeat((count * BAR).div_ceil(most) as usize);
+        out.line(&format!("{count:>8} {bar:width$} {}", visible(label), width = BAR as usize))?;
+    }
+    if !rest.is_empty() {
+        out.line(&format!("{:>8} in {} more", rest.iter().map(|row| row.1).sum::<u64>(), rest.len()))?;
+    }
+    Ok(())
+}
