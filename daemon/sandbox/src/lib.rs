@@ -1,1 +1,39 @@
-//! Namespaces, Landlock and seccomp for Portero's commands.
+//! Confines a command with namespaces, Landlock and seccomp.
+//!
+//! The daemon is multi-threaded and must never fork, so the work is spread over a chain of
+//! single-threaded processes. Each one ends when its socket to the daemon closes.
+//!
+//! | Process | One per | Holds |
+//! |---|---|---|
+//! | helper | [`Launcher`] | nothing: it forks keepers |
+//! | keeper | [`Cell`] | the user, network, IPC and UTS namespaces, and a ready root |
+//! | supervisor | command | the mount and PID namespaces; it is forked ahead of the request |
+
+mod access;
+mod cell;
+mod error;
+mod exec;
+mod fallback;
+mod files;
+mod helper;
+mod keeper;
+mod launcher;
+mod message;
+mod namespaces;
+mod pattern;
+mod processes;
+mod sanitize;
+mod seccomp;
+mod spec;
+mod supervisor;
+mod sys;
+mod watchdog;
+mod wire;
+
+pub use access::{LANDLOCK_ABI_VARIABLE, landlock_abi};
+pub use cell::{Cell, Running};
+pub use error::{Error, Result};
+pub use helper::helper_main;
+pub use launcher::Launcher;
+pub use pattern::expand;
+pub use spec::{CellSpec, Confinement, EXTRA_FD, Exit, Exposure, Job, Limits, View};

@@ -1,0 +1,155 @@
+//! The `overlay` and `copy` tiers.
+//!
+//! The keeper builds a root once. Each supervisor gets a copy of the keeper's mounts, adds the view,
+//! and enters the root with `chroot`. The host's tree stays mounted outside it: the view's layers must
+//! be in the namespace when the request arrives, and unmounting then would wait on RCU. Nothing leads
+//! back there without a capability or an open folder, and Landlock would refuse it all the same.
+
+mod ids;
+mod mounts;
+mod root;
+mod screen;
+mod sockets;
+mod view;
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+pub(crate) use ids::map_ids;
+use nix::sched::CloneFlags;
+use rustix::mount::{MountFlags, MountPropagationFlags};
+use rustix::process::Resource;
+use rustix::thread::CapabilitySet;
+pub(crate) use sockets::HostSockets;
+
+use self::root::{Kind as MountKind, OpenRoot, Root};
+use crate::access::{ABI_REFER, Right, Rules};
+use crate::error::{Context, Error, Kind, Result};
+use crate::exec::{self, Program};
+use crate::keeper::Tier;
+use crate::message::{Blueprint, Order, Reply, Task};
+use crate::seccomp::{self, Action};
+use crate::supervisor::Started;
+use crate::wire::Channel;
+use crate::{files, sys};
+
+/// `RLIMIT_NPROC` counts threads and the whole cell, so it is only a backstop, far above the limit.
+const THREADS_PER_PROCESS: u64 = 8;
+const FEWEST_THREADS: u64 = 4096;
+
+pub(crate) struct Namespaces {
+    blueprint: Blueprint,
+    capabilities: CapabilitySet,
+    root: Root,
+}
+
+fn unavailable(error: Error) -> Error {
+    error.of_kind(Kind::TierUnavailable)
+}
+
+impl Tier for Namespaces {
+    type Prepared = (OpenRoot, Rules);
+    const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWNS.union(CloneFlags::CLONE_NEWPID);
+
+    fn set_up(blueprint: Blueprint, daemon: &Channel) -> Result<Self> {
+        let capabilities = exec::capabilities_for(&blueprint.spec.workspace);
+        nix::sched::unshare(CloneFlags::CLONE_NEWUSER)
+            .cannot("make a user namespace")
+            .map_err(unavailable)?;
+        daemon.send(&Reply::Unshared { pid: std::process::id() }, &[])?;
+        daemon.receive::<Order>()?;
+        isolate().map_err(unavailable)?;
+        let root = Root::build(&blueprint.spec)?;
+
+        // Every supervisor and command inherits these, so no request pays for them.
+        exec::bound_privileges(capabilities)?;
+        let mut filter = seccomp::base_filter();
+        if rustix::process::geteuid().is_root() && capabilities.is_empty() {
+            // `tar` and `cp -a` fail if root cannot give files away. Owners never land, so pretend.
+            filter.always(seccomp::CHOWN_CALLS, Action::Fail(0));
+        }
+        filter.install().cannot("install the seccomp filter")?;
+        Ok(Self { blueprint, capabilities, root })
+    }
+
+    fn rebuild(&mut self) -> Result<()> {
+        self.root.unmount();
+        self.root = Root::build(&self.blueprint.spec)?;
+        Ok(())
+    }
+
+    fn prepare(&self) -> Result<Self::Prepared> {
+        // Read-only, because root may write /proc/sys by its user id alone.
+        let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        rustix::mount::mount("proc", self.root.path.join("proc"), "proc", flags, None)
+            .cannot("mount /proc in a PID namespace")
+            .map_err(unavailable)?;
+
+        let root = self.root.open()?;
+        let mut rules = Rules::new(self.blueprint.landlock_abi, false)?;
+        rules.allow(&root.top, Right::Read)?;
+        rules.allow(files::handle_beneath(&root.top, Path::new("dev")).cannot("open /dev")?, Right::Use)?;
+        for (mount, handle) in self.root.mounts.iter().zip(&root.mounts) {
+            if mount.kind != MountKind::ReadOnly {
+                rules.allow(handle, Right::Write)?;
+            }
+            if mount.kind == MountKind::Temporary {
+                rules.allow(handle, Right::Connect)?;
+            }
+        }
+        Ok((root, rules))
+    }
+
+    fn launch(
+        &self,
+        (root, mut rules): Self::Prepared,
+        task: &Task,
+        descriptors: &[OwnedFd],
+    ) -> Result<Started> {
+        let workspace = &self.blueprint.spec.workspace;
+        self.root.refresh(&root)?;
+        let view = view::mount(&root.top, workspace, &task.view)?;
+        let mut screen = self.root.screen(&root);
+        screen.add_tree(workspace, Some(&view.top));
+        let git = workspace.join(".git");
+        if let Some(handle) = &view.git {
+            screen.add_tree(&git, Some(handle));
+        }
+        screen.hide_patterns(&self.root.hidden)?;
+        task.hidden.iter().try_for_each(|path| screen.hide(path))?;
+        screen.sanitize(&self.root.configs)?;
+        for (socket, seen_at) in &task.sockets {
+            rules.allow(sockets::lend(&root.top, socket, seen_at)?, Right::Connect)?;
+        }
+        rules.allow(&view.top, Right::Write)?;
+        rules.allow_reopening(descriptors)?;
+
+        rustix::process::fchdir(&root.top)
+            .and_then(|()| rustix::process::chroot("."))
+            .cannot("enter the root")?;
+        if task.limits.processes > 0 {
+            let threads = task.limits.processes.saturating_mul(THREADS_PER_PROCESS).max(FEWEST_THREADS);
+            exec::lower_limit(Resource::Nproc, threads).cannot("limit processes")?;
+        }
+        exec::drop_capabilities(self.capabilities)?;
+        // Under the first ABI any ruleset stops files moving between folders, which breaks compilers.
+        // The mounts alone then confine the command.
+        if self.blueprint.landlock_abi >= ABI_REFER {
+            rules.enforce()?;
+        }
+        let program = Program::new(task, descriptors)?;
+        Ok(Started { pid: sys::vfork(&|| program.exec()).cannot("start the command")?, broker: None })
+    }
+}
+
+/// Under Ubuntu's AppArmor rule a user namespace can be made, but these steps fail in it.
+fn isolate() -> Result<()> {
+    let shared = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC;
+    nix::sched::unshare(shared | CloneFlags::CLONE_NEWUTS).cannot("make namespaces in a user namespace")?;
+    rustix::mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
+        .cannot("mount in a user namespace")?;
+    sys::bring_up_loopback().cannot("bring up a private loopback")?;
+    // The loopback is the cell's own, so any port may be bound. Some containers keep this file read-only.
+    let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    Ok(())
+}

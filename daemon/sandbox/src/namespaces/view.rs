@@ -1,0 +1,57 @@
+//! Mounts a command's view at the workspace's path.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::io::Errno;
+
+use super::mounts::{self, READ_ONLY, WRITABLE};
+use super::root::stale;
+use crate::error::{Context, Kind, Result};
+use crate::files;
+use crate::spec::View;
+
+pub(super) struct Mounted {
+    pub top: OwnedFd,
+    /// The real `.git`, read-only.
+    pub git: Option<OwnedFd>,
+}
+
+pub(super) fn mount(root: &OwnedFd, workspace: &Path, view: &View) -> Result<Mounted> {
+    let point = files::handle_beneath(root, workspace).map_err(|_| stale(workspace))?;
+    let open = |path: &Path| files::handle(path).cannot(format_args!("open {}", path.display()));
+    let top = match view {
+        View::Overlay { layers, upper, work } => {
+            let lower =
+                layers.iter().map(AsRef::as_ref).chain([workspace]).map(open).collect::<Result<Vec<_>>>()?;
+            mounts::overlay(&lower, &open(upper)?, &open(work)?)
+                .cannot(format_args!("mount an overlay on {}", workspace.display()))
+                .map_err(|error| error.of_kind(Kind::OverlayRefused))?
+        }
+        View::Copy { dir } => {
+            mounts::clone_tree(dir, WRITABLE).cannot(format_args!("mount {}", dir.display()))?
+        }
+    };
+    mounts::attach(&top, point).cannot("attach the view")?;
+    let git = protect_git(&top, &workspace.join(".git")).cannot("make .git read-only")?;
+    Ok(Mounted { top, git })
+}
+
+fn protect_git(view: &OwnedFd, real: &Path) -> io::Result<Option<OwnedFd>> {
+    match files::handle_beneath(view, Path::new(".git")) {
+        // A linked worktree's `.git` is a file, which cannot be mounted on a folder.
+        Ok(point) => match real.metadata() {
+            Ok(metadata) if metadata.is_dir() || !files::path_of(&point).is_dir() => {
+                mounts::bind(real, point, READ_ONLY).map(Some)
+            }
+            Ok(_) => {
+                mounts::bind(real, files::make_mount_point(view, Path::new(".git"))?, READ_ONLY).map(Some)
+            }
+            Err(_) => Ok(None),
+        },
+        // A symlink leads to a folder that is exposed read-only, or to none.
+        Err(Errno::NOENT | Errno::LOOP) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds a supervisor's descendants through `/proc`.
+
+use std::collections::HashMap;
+use std::{fs, io};
+
+use rustix::process::{Pid, Signal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    pub resident_pages: u64,
+}
+
+impl Process {
+    /// Takes a thread's id too.
+    pub fn read(pid: i32) -> Option<Self> {
+        Self::parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
+    fn parse(pid: i32, stat: &[u8]) -> Option<Self> {
+        // The name comes first, in parentheses, and may hold anything.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
+        let parent = fields.nth(1)?.parse().ok()?;
+        let group = fields.next()?.parse().ok()?;
+        Some(Self { pid, parent, group, resident_pages: fields.nth(18)?.parse().ok()? })
+    }
+}
+
+pub(crate) fn descendants() -> io::Result<Vec<Process>> {
+    let mut by_parent = HashMap::<i32, Vec<Process>>::new();
+    for entry in fs::read_dir("/proc")? {
+        if let Some(process) = entry?.file_name().to_str().and_then(|name| Process::read(name.parse().ok()?))
+        {
+            by_parent.entry(process.parent).or_default().push(process);
+        }
+    }
+    let mut found = by_parent.remove(&own_pid()).unwrap_or_default();
+    let mut next = 0;
+    while let Some(process) = found.get(next) {
+        found.extend(by_parent.remove(&process.pid).unwrap_or_default());
+        next += 1;
+    }
+    Ok(found)
+}
+
+pub(crate) fn kill_descendants() {
+    if own_pid() == 1 {
+        // Process 1 is only ever the supervisor in a command's own PID namespace, where "all" is exact.
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), nix::sys::signal::SIGKILL);
+        return;
+    }
+    let own_group = rustix::process::getpgrp();
+    for process in descendants().unwrap_or_default() {
+        // Signalling the group also catches children forked since the list was read.
+        if let Some(group) = Pid::from_raw(process.group.max(0)).filter(|&group| group != own_group) {
+            let _ = rustix::process::kill_process_group(group, Signal::KILL);
+        }
+        if let Some(pid) = Pid::from_raw(process.pid) {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+pub(crate) fn own_pid() -> i32 {
+    rustix::process::getpid().as_raw_nonzero().get()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let stat = b"7 (x) S 1 1 \xff) S 5 6 6 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 99 4096 321 0\n";
+        assert_eq!(
+            Process::parse(7, stat),
+            Some(Process { pid: 7, parent: 5, group: 6, resident_pages: 321 })
+        );
+    }
+}

@@ -1,0 +1,101 @@
+//! What the daemon asks for, and what it gets back.
+
+use std::ffi::OsString;
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::PathBuf;
+
+/// The number under which a command finds [`Job::extra_fd`].
+pub const EXTRA_FD: RawFd = 199;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Confinement {
+    /// The `overlay` and `copy` tiers.
+    Namespaces,
+    /// The `landlock` tier.
+    Landlock,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CellSpec {
+    pub tier: Confinement,
+    /// A path with no symlink in it.
+    pub workspace: PathBuf,
+    /// Where the cell keeps its home, temporary files and cache layers. Made if it is missing.
+    pub scratch: PathBuf,
+    pub exposure: Exposure,
+}
+
+/// What a command may see of the host, besides its view. Paths are absolute and free of symlinks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Exposure {
+    /// The user's home folder, which a private one replaces.
+    pub home: PathBuf,
+    pub readable: Vec<PathBuf>,
+    /// Folders that may be written, in a layer private to the cell.
+    pub caches: Vec<PathBuf>,
+    /// Symlinks on the way to all these, and their targets.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// Patterns (see [`crate::expand`]) that stay unreadable. They are matched anew for each command.
+    pub hidden: Vec<PathBuf>,
+    /// Folders in which root may read only what every user may.
+    pub guarded: Vec<PathBuf>,
+    /// Patterns of configuration files that are shown without their tokens.
+    pub configs: Vec<PathBuf>,
+}
+
+/// What the command finds in place of the workspace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum View {
+    /// `layers` lie above the workspace, the topmost first. `work` must be fresh.
+    Overlay { layers: Vec<PathBuf>, upper: PathBuf, work: PathBuf },
+    /// Mounted at the workspace's path or, without namespaces, used where it is.
+    Copy { dir: PathBuf },
+}
+
+/// Zero means no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub memory_mb: u64,
+    pub processes: u64,
+    /// The size of any one file.
+    pub file_mb: u64,
+}
+
+#[derive(Debug)]
+pub struct Job {
+    pub view: View,
+    /// Looked up in the job's `PATH` unless it holds a slash.
+    pub program: OsString,
+    /// The whole argument vector, the program's name first.
+    pub argv: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    /// As the command sees it: without namespaces, that is inside the copy.
+    pub cwd: PathBuf,
+    pub umask: u32,
+    pub stdio: [OwnedFd; 3],
+    /// Becomes descriptor [`EXTRA_FD`].
+    pub extra_fd: Option<OwnedFd>,
+    /// More files of the host to hide.
+    pub hidden: Vec<PathBuf>,
+    /// Sockets of the host, and where the command finds each. Ignored without namespaces.
+    pub sockets: Vec<(PathBuf, PathBuf)>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exit {
+    /// 128 + N for a signal.
+    pub code: i32,
+    /// Processes were left in the background, and were ended.
+    pub stragglers: bool,
+    /// The limit that ended the command, in words.
+    pub limit: Option<String>,
+}
+
+impl Exposure {
+    /// Where no private layer can be had, a cache that its tool must write and can refill starts
+    /// empty. Any other is read-only.
+    pub(crate) fn is_disposable(&self, cache: &std::path::Path) -> bool {
+        cache.starts_with(self.home.join(".cache"))
+    }
+}

@@ -1,0 +1,73 @@
+//! Limits on memory and processes, by sampling.
+//!
+//! A cap on address space would break the JVM, Go and Node, which reserve far more than they use.
+//! `RLIMIT_NPROC` does not bind root, and most users have no control group to call their own.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use crate::processes::{self, Process};
+use crate::spec::Limits;
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+/// Sampling takes about one part in this many of a core.
+const IDLE_FACTOR: u32 = 50;
+
+pub(crate) struct Watchdog {
+    limits: Limits,
+    next_sample: Instant,
+}
+
+impl Watchdog {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, next_sample: Instant::now() + SHORTEST_INTERVAL }
+    }
+
+    pub fn next_sample(&self) -> Instant {
+        self.next_sample
+    }
+
+    /// Takes a sample if one is due, and names the limit that the command has passed.
+    pub fn exceeded(&mut self) -> Option<String> {
+        let start = Instant::now();
+        if start < self.next_sample {
+            return None;
+        }
+        let verdict = match processes::descendants() {
+            Ok(processes) => self.judge(&processes),
+            Err(error) => Some(format!("its use of memory and processes could not be measured: {error}")),
+        };
+        let interval = (start.elapsed() * IDLE_FACTOR).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        self.next_sample = Instant::now() + interval;
+        verdict
+    }
+
+    fn judge(&self, processes: &[Process]) -> Option<String> {
+        let Limits { memory_mb, processes: most, .. } = self.limits;
+        if most > 0 && processes.len() as u64 > most {
+            return Some(format!("it ran more than the limit of {most} processes"));
+        }
+        // Resident sizes are cheap but count shared pages many times, so they only raise the suspicion.
+        let over =
+            |measure: fn(&Process) -> u64| processes.iter().map(measure).sum::<u64>() / 1024 > memory_mb;
+        (memory_mb > 0 && over(resident_kb) && over(own_share_kb))
+            .then(|| format!("it used more than the limit of {memory_mb} MB of memory"))
+    }
+}
+
+fn resident_kb(process: &Process) -> u64 {
+    process.resident_pages * (crate::sys::page_size() as u64 / 1024)
+}
+
+/// The process's share of the memory that no file backs.
+fn own_share_kb(process: &Process) -> u64 {
+    let Ok(rollup) = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)) else {
+        return Process::read(process.pid).as_ref().map_or(0, resident_kb);
+    };
+    rollup
+        .lines()
+        .filter_map(|line| line.strip_prefix("Pss_Anon:").or_else(|| line.strip_prefix("Pss_Shmem:")))
+        .filter_map(|value| value.trim_end_matches("kB").trim().parse::<u64>().ok())
+        .sum()
+}
