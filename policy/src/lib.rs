@@ -5,6 +5,7 @@
 mod authority;
 pub mod delegation;
 mod glob;
+pub mod net;
 mod outcome;
 mod path;
 mod path_set;
