@@ -2,6 +2,7 @@
 
 pub mod corrections;
 pub mod doc;
+pub mod handoff;
 pub mod history;
 mod runners;
 pub mod task;

@@ -1,0 +1,155 @@
+//! The verdicts in a verifier's handoff.
+
+use crate::delegation::doc::leading_specs;
+use crate::delegation::text::{self, among};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ruling {
+    Met,
+    Unmet,
+    NotImplemented,
+    OutOfScope,
+    Unverified,
+}
+
+/// One verdict on one spec item.
+pub(super) struct Given {
+    pub spec: String,
+    pub ruling: Ruling,
+    /// It uses a verdict's own word, not "pass" or "fail", which may describe a probe.
+    pub formal: bool,
+    /// The words after the verdict, and the lines nested under it.
+    pub evidence: String,
+}
+
+const FORMAL: [(Ruling, &str); 5] = [
+    (Ruling::NotImplemented, "not implemented|unimplemented|no implementad*|sin implementar"),
+    (Ruling::OutOfScope, "out of scope|fuera de alcance|fuera del alcance"),
+    (Ruling::Unverified, "unverified|not verified|unverifiable|no verificad*|sin verificar"),
+    (Ruling::Unmet, "unmet|not met|partially met|partly met|no cumpl*|no se cumple|incumpl*|no satisfech*"),
+    (Ruling::Met, "met|cumple|cumplid*|se cumple|satisfech*"),
+];
+const INFORMAL: [(Ruling, &str); 2] =
+    [(Ruling::Unmet, "fail|failed|fails|falla"), (Ruling::Met, "pass|passed|passes|ok|satisfied|verified")];
+
+/// The verdict that a clause starts with, whether it is formal, and whether the clause holds nothing else.
+fn opening(clause: &str) -> Option<(Ruling, bool, bool)> {
+    let words = text::words(clause);
+    let start = words
+        .iter()
+        .position(|word| !among(word, "is are was esta verdict veredicto status result fully"))?;
+    let words = &words[start..];
+    let find = |table: &[(Ruling, &str)]| {
+        table.iter().find_map(|(ruling, phrases)| {
+            let mut lengths = phrases.split('|').map(|phrase| (phrase, phrase.split(' ').count()));
+            let fits = |&(phrase, length): &(&str, usize)| {
+                words.get(..length).is_some_and(|head| text::has_phrase(head, phrase))
+            };
+            lengths.find(fits).map(|(_, length)| (*ruling, length == words.len()))
+        })
+    };
+    let formal = find(&FORMAL).map(|(ruling, alone)| (ruling, true, alone));
+    formal.or_else(|| find(&INFORMAL).map(|(ruling, alone)| (ruling, false, alone)))
+}
+
+/// The verdicts in the text after a spec item: usually one.
+fn rulings(text: &str) -> Vec<(Ruling, bool)> {
+    let marked = text.replace(" - ", ";").replace(" / ", ";").replace(". ", ";").replace("**", ";");
+    let clauses = marked.split([':', ';', ',', '(', ')', '[', ']', '|', '—', '–', '→', '\n']);
+    let mut found: Vec<_> = clauses.filter_map(opening).collect();
+    if found.iter().all(|(_, formal, _)| !formal) {
+        // "S1 CSV export MET".
+        let shouted: Vec<_> =
+            text.split_whitespace().filter(|word| !word.contains(char::is_lowercase)).collect();
+        let shouted = (0..shouted.len().min(20)).find_map(|at| {
+            opening(&shouted[at..shouted.len().min(at + 3)].join(" ")).filter(|found| found.1)
+        });
+        return shouted
+            .or(found.first().copied())
+            .map(|(ruling, formal, _)| (ruling, formal))
+            .into_iter()
+            .collect();
+    }
+    found.retain(|(_, formal, _)| *formal);
+    // Only a bare "met / unmet" is two verdicts; "unmet: not implemented" is one with its reason.
+    let contradicts = |&&(ruling, _, alone): &&(Ruling, bool, bool)| {
+        alone && (ruling == Ruling::Met) != (found[0].0 == Ruling::Met)
+    };
+    found[..1]
+        .iter()
+        .chain(found[1..].iter().filter(contradicts))
+        .map(|&(ruling, formal, _)| (ruling, formal))
+        .collect()
+}
+
+/// The spec items that a clause starts with, markup aside.
+fn starting(clause: &str) -> (Vec<String>, &str) {
+    let bare = clause.trim_start_matches(|c: char| !c.is_alphanumeric());
+    let labels = ["Spec ", "spec ", "spec: ", "id: ", "Verdict ", "Verdicts: ", "Verdict: ", "Veredictos: "];
+    leading_specs(labels.iter().find_map(|label| bare.strip_prefix(label)).unwrap_or(bare))
+}
+
+pub(super) fn read(lines: &[String]) -> Vec<Given> {
+    let mut given = Vec::new();
+    for (index, line) in lines.iter().enumerate() {
+        let item = text::unbulleted(line);
+        // "Met: S1, S2".
+        if let Some((label, rest)) = item.split_once(':')
+            && let Some((ruling, true, true)) = opening(label)
+        {
+            let (specs, evidence) = starting(rest);
+            given.extend(specs.into_iter().map(|spec| Given {
+                spec,
+                ruling,
+                formal: true,
+                evidence: evidence.to_owned(),
+            }));
+            continue;
+        }
+        // "S1 met, S2 unmet" is two statements; "S1 met, unlike S2" is one.
+        let mut statements: Vec<(Vec<String>, String)> = Vec::new();
+        let mut rest = item;
+        while !rest.is_empty() && statements.len() < 100 {
+            let (specs, after) = starting(rest);
+            let end = after
+                .find([',', ';', '.', '|', '·'])
+                .map_or(after.len(), |at| after.ceil_char_boundary(at + 1));
+            let at_start = rest.len() == item.len();
+            if !specs.is_empty() && (at_start || opening(&after[..end]).is_some_and(|found| found.1)) {
+                statements.push((specs, after[..end].to_owned()));
+            } else if let Some(last) = statements.last_mut() {
+                last.1.push_str(&rest[..rest.len() - after.len() + end]);
+            }
+            rest = &after[end..];
+        }
+        let is_heading = text::heading(line).is_some() || item.starts_with("**");
+        let belongs = |next: &&String| {
+            text::heading(next).is_none()
+                && starting(text::unbulleted(next)).0.is_empty()
+                && (text::indent(next) > text::indent(line)
+                    || (is_heading && text::bullet(line).is_none() && !next.ends_with(':')))
+        };
+        if let Some(last) = statements.last_mut() {
+            let below = lines[index + 1..]
+                .iter()
+                .take(8)
+                .skip_while(|next| next.is_empty())
+                .take_while(|next| !next.is_empty());
+            below.take_while(belongs).for_each(|next| last.1.extend(["\n", next]));
+        }
+        for (specs, evidence) in statements {
+            for (ruling, formal) in rulings(&evidence) {
+                given.extend(specs.iter().map(|spec| Given {
+                    spec: spec.clone(),
+                    ruling,
+                    formal,
+                    evidence: evidence.chars().take(2000).collect(),
+                }));
+            }
+        }
+        if given.len() > 5000 {
+            break;
+        }
+    }
+    given
+}
