@@ -19,6 +19,7 @@ pub use failure::{Failure, print, say};
 fn main() -> ExitCode {
     let args: Vec<OsString> = env::args_os().collect();
     let outcome = match args.get(1).and_then(|first| first.to_str()) {
+        Some("__sandbox") => portero_sandbox::helper_main(),
         Some("__check") => shim::check::run(&args[2..]),
         _ => match shim::shortcut(&args[1..]) {
             Some(outcome) => outcome,

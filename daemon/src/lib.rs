@@ -1,5 +1,7 @@
 //! Portero's service: grants, views, the secrets index and landing.
 
+pub mod host;
+
 /// Why `serve` returned.
 pub enum Stopped {
     Asked,

@@ -1,0 +1,110 @@
+//! The variables that a command gets.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use portero_policy::Policy;
+use portero_sandbox::{Cell, Confinement};
+
+use super::places::is_relocation;
+
+/// They lead to services of the host, which no command can reach. Tools do better without them.
+const SERVICES: &[&str] = &[
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DISPLAY",
+    "GPG_AGENT_INFO",
+    "GPG_TTY",
+    "LISTEN_FDS",
+    "LISTEN_PID",
+    "NOTIFY_SOCKET",
+    "SSH_AGENT_PID",
+    "SSH_AUTH_SOCK",
+    "TMUX",
+    "VSCODE_GIT_IPC_HANDLE",
+    "VSCODE_IPC_HOOK_CLI",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "XDG_RUNTIME_DIR",
+];
+/// `BASH_ENV` and exported functions would make bash run something other than the text that was judged.
+const DROPPED_PREFIXES: [&str; 3] = ["PORTERO_", "BASH_ENV", "BASH_FUNC_"];
+const TEMPORARY: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
+
+/// The caller's variables as a command may have them, and the names of those withheld as secret.
+///
+/// `lent` names secrets to pass all the same. `copy` is where the landlock tier keeps the workspace.
+pub fn environment(
+    policy: &Policy,
+    caller: &[(OsString, OsString)],
+    lent: &[String],
+    cell: &Cell,
+    copy: Option<&Path>,
+) -> (Vec<(OsString, OsString)>, Vec<String>) {
+    let (mut env, withheld) = screen(policy, caller, lent);
+    let spec = cell.spec();
+    if spec.tier == Confinement::Landlock {
+        let home = cell.home();
+        for (name, value) in &mut env {
+            if let Some(copy) = copy {
+                *value = moved(value, &spec.workspace, copy);
+            }
+            // The private home links to the toolchains, and unlike the real one it can be written.
+            let is_shown = spec.exposure.readable.iter().any(|tree| Path::new(value).starts_with(tree));
+            if (is_relocation(name) || name == "XDG_STATE_HOME")
+                && !is_shown
+                && !Path::new(value).starts_with(&spec.scratch)
+            {
+                *value = moved(value, &spec.exposure.home, &home);
+            }
+        }
+        env.entry("TMPDIR".into()).or_default();
+    }
+    for name in TEMPORARY {
+        env.entry(name.into()).and_modify(|value| *value = cell.tmp().into());
+    }
+    env.insert("HOME".into(), cell.home().into());
+    env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
+    env.extend(policy.settings().environment.set.iter().map(|(name, value)| (name.into(), value.into())));
+    (env.into_iter().collect(), withheld)
+}
+
+pub(super) fn screen(
+    policy: &Policy,
+    caller: &[(OsString, OsString)],
+    lent: &[String],
+) -> (BTreeMap<OsString, OsString>, Vec<String>) {
+    let (mut kept, mut withheld) = (BTreeMap::new(), Vec::new());
+    for (name, value) in caller {
+        let text = name.to_string_lossy();
+        if SERVICES.contains(&&*text) || DROPPED_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
+            continue;
+        }
+        let is_secret = policy.is_secret_variable(&text, &value.to_string_lossy());
+        if holds_token(value) || (is_secret && !lent.iter().any(|lent| *lent == text)) {
+            withheld.push(text.into_owned());
+        } else {
+            kept.insert(name.clone(), value.clone());
+        }
+    }
+    (kept, withheld)
+}
+
+/// A grant's token: `pt_` and 32 hexadecimal digits.
+fn holds_token(value: &OsStr) -> bool {
+    value
+        .as_bytes()
+        .windows(35)
+        .any(|text| text.starts_with(b"pt_") && text[3..].iter().all(u8::is_ascii_hexdigit))
+}
+
+/// Rewrites a path, or each path of a `:` list, that lies under `from`.
+pub(super) fn moved(value: &OsStr, from: &Path, to: &Path) -> OsString {
+    let place = |path: PathBuf| match path.strip_prefix(from) {
+        Ok(rest) => to.iter().chain(rest).collect(),
+        Err(_) => path,
+    };
+    env::join_paths(env::split_paths(value).map(place)).unwrap_or_else(|_| value.to_owned())
+}

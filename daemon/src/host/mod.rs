@@ -1,0 +1,21 @@
+//! What a command gets from the host: which folders, and which variables.
+
+mod environment;
+mod exposure;
+mod git;
+mod places;
+#[cfg(test)]
+mod tests;
+mod toolchains;
+
+pub use environment::environment;
+pub use exposure::{credential_files, exposure};
+use portero_policy::Tier;
+use portero_sandbox::Confinement;
+
+pub fn confinement(tier: Tier) -> Confinement {
+    match tier {
+        Tier::Overlay | Tier::Copy => Confinement::Namespaces,
+        Tier::Landlock => Confinement::Landlock,
+    }
+}

@@ -1,0 +1,132 @@
+//! Turns the policy's entries into paths of this host.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+/// For a caller with no usable `HOME`, as in a container that runs under an arbitrary user id.
+const STAND_IN_HOME: &str = "/home/portero";
+const MOST_LINKS: usize = 40;
+
+/// Variables that move something out of its usual place in the home folder.
+const RELOCATIONS: &[(&str, &str)] = &[
+    ("ASDF_DATA_DIR", ".asdf"),
+    ("BUN_INSTALL", ".bun"),
+    ("CARGO_HOME", ".cargo"),
+    ("COREPACK_HOME", ".cache/node/corepack"),
+    ("GIT_CONFIG_GLOBAL", ".gitconfig"),
+    ("GOCACHE", ".cache/go-build"),
+    ("GOMODCACHE", "go/pkg/mod"),
+    ("GOPATH", "go"),
+    ("GRADLE_USER_HOME", ".gradle"),
+    ("MAMBA_ROOT_PREFIX", "micromamba"),
+    ("MISE_DATA_DIR", ".local/share/mise"),
+    ("NPM_CONFIG_CACHE", ".npm"),
+    ("NPM_CONFIG_USERCONFIG", ".npmrc"),
+    ("NVM_DIR", ".nvm"),
+    ("PIP_CACHE_DIR", ".cache/pip"),
+    ("PIP_CONFIG_FILE", ".config/pip/pip.conf"),
+    ("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright"),
+    ("PNPM_HOME", ".local/share/pnpm"),
+    ("PYENV_ROOT", ".pyenv"),
+    ("RBENV_ROOT", ".rbenv"),
+    ("RUSTUP_HOME", ".rustup"),
+    ("SDKMAN_DIR", ".sdkman"),
+    ("UV_CACHE_DIR", ".cache/uv"),
+    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
+    ("VOLTA_HOME", ".volta"),
+    ("XDG_CACHE_HOME", ".cache"),
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("npm_config_cache", ".npm"),
+    ("npm_config_store_dir", ".local/share/pnpm/store"),
+    ("npm_config_userconfig", ".npmrc"),
+];
+
+/// Whether a variable says where a tool keeps its files.
+pub fn is_relocation(name: &OsStr) -> bool {
+    RELOCATIONS.iter().any(|(variable, _)| name == *variable)
+}
+
+pub struct Places<'a> {
+    env: &'a [(OsString, OsString)],
+    /// Free of symlinks.
+    pub home: PathBuf,
+}
+
+impl<'a> Places<'a> {
+    pub fn new(env: &'a [(OsString, OsString)]) -> Self {
+        let mut places = Self { env, home: STAND_IN_HOME.into() };
+        if let Some(home) =
+            places.path("HOME").map(|home| resolve(home).path).filter(|home| home != Path::new("/"))
+        {
+            places.home = home;
+        }
+        places
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&'a OsStr> {
+        self.env.iter().find(|(candidate, _)| candidate == name).map(|(_, value)| value.as_os_str())
+    }
+
+    /// A variable's value, if that is an absolute path.
+    pub fn path(&self, name: &str) -> Option<&'a Path> {
+        self.variable(name).map(Path::new).filter(|path| path.is_absolute())
+    }
+
+    /// The paths that entries stand for. An entry that is neither absolute nor under `~` stands for none.
+    pub fn expand(&self, entries: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<PathBuf> {
+        let moves: Vec<_> =
+            RELOCATIONS.iter().filter_map(|(name, usual)| Some((self.path(name)?, usual))).collect();
+        let mut paths = Vec::new();
+        for entry in entries.into_iter().flat_map(|entry| expand_braces(entry.as_ref()).unwrap_or_default()) {
+            if let Some(in_home) = entry.strip_prefix("~/").map(Path::new) {
+                paths.push(self.home.join(in_home));
+                paths.extend(
+                    moves.iter().filter_map(|(to, usual)| Some(to.join(in_home.strip_prefix(usual).ok()?))),
+                );
+            } else if entry.starts_with('/') {
+                paths.push(entry.into());
+            }
+        }
+        // Drops trailing slashes.
+        paths.iter().map(|path| path.components().collect()).collect()
+    }
+}
+
+pub struct Resolved {
+    pub path: PathBuf,
+    /// The symlinks that were followed, and their targets.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+/// Follows the symlinks in an absolute path, as far as it exists.
+pub fn resolve(path: &Path) -> Resolved {
+    let mut resolved = Resolved { path: PathBuf::from("/"), links: Vec::new() };
+    resolved.follow(path);
+    resolved
+}
+
+impl Resolved {
+    fn follow(&mut self, path: &Path) {
+        for component in path.components() {
+            if component == Component::ParentDir {
+                self.path.pop();
+            } else if component != Component::CurDir {
+                self.path.push(component);
+                if let (true, Ok(target)) = (self.links.len() < MOST_LINKS, fs::read_link(&self.path)) {
+                    self.links.push((self.path.clone(), target.clone()));
+                    self.path.pop();
+                    self.follow(&target);
+                }
+            }
+        }
+    }
+}
+
+fn expand_braces(entry: &str) -> Option<Vec<String>> {
+    let Some((head, after)) = entry.split_once('}') else { return Some(vec![entry.into()]) };
+    let (before, choices) = head.rsplit_once('{')?;
+    let expanded = choices.split(',').map(|choice| expand_braces(&[before, choice, after].concat()));
+    Some(expanded.collect::<Option<Vec<_>>>()?.concat())
+}
