@@ -58,7 +58,7 @@ impl Cell {
 
     /// The private home folder, as a command sees it.
     pub fn home(&self) -> PathBuf {
-        self.private(&self.spec().exposure.home, "home")
+        self.private(&self.spec().exposure.home, crate::fallback::HOME)
     }
 
     /// The private temporary folder, as a command sees it.

@@ -4,13 +4,10 @@ use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::{Access, FileType, Mode};
-use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit};
-use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::error::{Context, Result};
 use crate::message::Task;
@@ -105,44 +102,4 @@ pub(crate) fn disarm_folders(descriptors: &mut [OwnedFd]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The capabilities that commands keep: none, unless root works on files that belong to someone else.
-pub(crate) fn capabilities_for(workspace: &Path) -> CapabilitySet {
-    const SAMPLE: usize = 512;
-    if !rustix::process::geteuid().is_root() {
-        return CapabilitySet::empty();
-    }
-    let children =
-        |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let top = || children(workspace.to_owned());
-    let below = top().filter(|path| !path.is_symlink()).flat_map(children);
-    let mut sample = [workspace.to_owned()].into_iter().chain(top()).chain(below).take(SAMPLE);
-    if sample.any(|path| path.symlink_metadata().is_ok_and(|metadata| metadata.uid() != 0)) {
-        CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER | CapabilitySet::CHOWN
-    } else {
-        CapabilitySet::empty()
-    }
-}
-
-/// Makes sure that no later exec gains a privilege beyond `kept`. The current ones stay.
-pub(crate) fn bound_privileges(kept: CapabilitySet) -> Result<()> {
-    rustix::thread::set_no_new_privs(true).cannot("set no_new_privs")?;
-    for capability in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
-        if !kept.contains(capability) {
-            match rustix::thread::remove_capability_from_bounding_set(capability) {
-                Ok(()) => {}
-                // Past the last capability, or without the right to: no_new_privs then does this job alone.
-                Err(Errno::INVAL | Errno::PERM) => break,
-                Err(error) => return Err(error).cannot("bound capabilities"),
-            }
-        }
-    }
-    Ok(())
-}
-
-pub(crate) fn drop_capabilities(kept: CapabilitySet) -> Result<()> {
-    let kept = kept & rustix::thread::capabilities(None).cannot("read capabilities")?.permitted;
-    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
-    rustix::thread::set_capabilities(None, sets).cannot("drop capabilities")
 }

@@ -18,7 +18,11 @@ pub(crate) fn handle(path: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
 
 /// A handle on `path` as if `root` were `/`, with no symlink followed.
 pub(crate) fn handle_beneath(root: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::openat2(root, relative(path), HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    handle_without_links(root, relative(path))
+}
+
+pub(crate) fn handle_without_links(folder: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(folder, path, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 pub(crate) fn relative(path: &Path) -> &Path {

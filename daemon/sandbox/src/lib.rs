@@ -21,6 +21,7 @@ mod launcher;
 mod message;
 mod namespaces;
 mod pattern;
+mod privileges;
 mod processes;
 mod sanitize;
 mod seccomp;

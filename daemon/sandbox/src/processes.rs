@@ -46,6 +46,20 @@ pub(crate) fn descendants() -> io::Result<Vec<Process>> {
     Ok(found)
 }
 
+/// `None` if there is no such process or thread.
+pub(crate) fn is_descendant(pid: i32) -> Option<bool> {
+    let mut process = Process::read(pid)?;
+    while process.parent > 1 && process.parent != own_pid() {
+        process = match Process::read(process.parent) {
+            Some(parent) => parent,
+            // A parent that has just ended has handed its children on. One that /proc hides is a stranger.
+            None if Process::read(process.pid).is_some_and(|now| now.parent == process.parent) => break,
+            None => Process::read(pid)?,
+        };
+    }
+    Some(process.parent == own_pid())
+}
+
 pub(crate) fn kill_descendants() {
     if own_pid() == 1 {
         // Process 1 is only ever the supervisor in a command's own PID namespace, where "all" is exact.

@@ -7,6 +7,10 @@ use std::path::PathBuf;
 /// The number under which a command finds [`Job::extra_fd`].
 pub const EXTRA_FD: RawFd = 199;
 
+/// The only devices of the host that a command can open.
+pub(crate) const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Confinement {
     /// The `overlay` and `copy` tiers.

@@ -13,7 +13,7 @@ mod sockets;
 mod view;
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub(crate) use ids::map_ids;
 use nix::sched::CloneFlags;
@@ -29,9 +29,10 @@ use crate::exec::{self, Program};
 use crate::keeper::Tier;
 use crate::message::{Blueprint, Order, Reply, Task};
 use crate::seccomp::{self, Action};
+use crate::spec::View;
 use crate::supervisor::Started;
 use crate::wire::Channel;
-use crate::{files, sys};
+use crate::{files, privileges, sys};
 
 /// `RLIMIT_NPROC` counts threads and the whole cell, so it is only a backstop, far above the limit.
 const THREADS_PER_PROCESS: u64 = 8;
@@ -40,6 +41,7 @@ const FEWEST_THREADS: u64 = 4096;
 pub(crate) struct Namespaces {
     blueprint: Blueprint,
     capabilities: CapabilitySet,
+    unmappable: Option<PathBuf>,
     root: Root,
 }
 
@@ -52,7 +54,8 @@ impl Tier for Namespaces {
     const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWNS.union(CloneFlags::CLONE_NEWPID);
 
     fn set_up(blueprint: Blueprint, daemon: &Channel) -> Result<Self> {
-        let capabilities = exec::capabilities_for(&blueprint.spec.workspace);
+        let capabilities = privileges::capabilities_for(&blueprint.spec.workspace);
+        let unmappable = privileges::unmappable_file(&blueprint.spec.workspace);
         nix::sched::unshare(CloneFlags::CLONE_NEWUSER)
             .cannot("make a user namespace")
             .map_err(unavailable)?;
@@ -62,14 +65,14 @@ impl Tier for Namespaces {
         let root = Root::build(&blueprint.spec)?;
 
         // Every supervisor and command inherits these, so no request pays for them.
-        exec::bound_privileges(capabilities)?;
+        privileges::bound(capabilities)?;
         let mut filter = seccomp::base_filter();
         if rustix::process::geteuid().is_root() && capabilities.is_empty() {
             // `tar` and `cp -a` fail if root cannot give files away. Owners never land, so pretend.
             filter.always(seccomp::CHOWN_CALLS, Action::Fail(0));
         }
         filter.install().cannot("install the seccomp filter")?;
-        Ok(Self { blueprint, capabilities, root })
+        Ok(Self { blueprint, capabilities, unmappable, root })
     }
 
     fn rebuild(&mut self) -> Result<()> {
@@ -107,6 +110,11 @@ impl Tier for Namespaces {
         descriptors: &[OwnedFd],
     ) -> Result<Started> {
         let workspace = &self.blueprint.spec.workspace;
+        if let (View::Overlay { .. }, Some(file)) = (&task.view, &self.unmappable) {
+            let why =
+                format!("{} has another owner or group, so an overlay could not write it", file.display());
+            return Err(Error::new(why).of_kind(Kind::OverlayRefused));
+        }
         self.root.refresh(&root)?;
         let view = view::mount(&root.top, workspace, &task.view)?;
         let mut screen = self.root.screen(&root);
@@ -131,7 +139,7 @@ impl Tier for Namespaces {
             let threads = task.limits.processes.saturating_mul(THREADS_PER_PROCESS).max(FEWEST_THREADS);
             exec::lower_limit(Resource::Nproc, threads).cannot("limit processes")?;
         }
-        exec::drop_capabilities(self.capabilities)?;
+        privileges::keep_only(self.capabilities)?;
         // Under the first ABI any ruleset stops files moving between folders, which breaks compilers.
         // The mounts alone then confine the command.
         if self.blueprint.landlock_abi >= ABI_REFER {

@@ -12,13 +12,12 @@ use rustix::mount::{FsPickFlags, MountAttrFlags, MountPropagationFlags, UnmountF
 use super::mounts::{self, DEVICE, READ_ONLY, WRITABLE};
 use super::screen::{Blanks, Screen};
 use crate::error::{Context, Error, Kind as ErrorKind, Result};
-use crate::spec::CellSpec;
+use crate::spec::{CellSpec, DEVICES};
 use crate::{files, pattern, sanitize};
 
 /// Each private temporary folder, and its name in the scratch folder.
 pub(super) const TEMPORARY: [(&str, &str); 3] =
     [("/tmp", "tmp"), ("/var/tmp", "var-tmp"), ("/dev/shm", "shm")];
-const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),

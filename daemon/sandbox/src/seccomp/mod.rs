@@ -1,10 +1,12 @@
 //! The system calls that no command may make, on any tier.
 
+mod listener;
 mod program;
 
 use std::ffi::{c_long, c_ulong};
 
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM};
+pub(crate) use listener::{Answer, Call, Listener};
 pub(crate) use program::{Action, Filter, Test};
 
 use crate::sys;

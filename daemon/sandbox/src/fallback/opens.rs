@@ -1,0 +1,102 @@
+//! Opens, for a command, two kinds of file that Landlock keeps from it.
+//!
+//! A rule cannot say "each process's own folder in `/proc`", which Node, the JVM and others need,
+//! nor "this file, but without its tokens". Every other open proceeds, and Landlock decides.
+
+use std::fs::{self, File};
+use std::io::{Seek, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+
+use super::broker::open_path;
+use crate::seccomp::{Answer, Call};
+use crate::{files, processes};
+
+/// Plain files in a process's folder. The links there, such as `exe` and `fd/1`, lead to files that
+/// Landlock must judge.
+const PROCESS_FILES: &[&str] = &[
+    "auxv",
+    "cgroup",
+    "children",
+    "cmdline",
+    "comm",
+    "cpuset",
+    "environ",
+    "gid_map",
+    "io",
+    "limits",
+    "maps",
+    "mountinfo",
+    "mounts",
+    "oom_score_adj",
+    "schedstat",
+    "smaps",
+    "smaps_rollup",
+    "stat",
+    "statm",
+    "status",
+    "uid_map",
+];
+
+/// What to serve in place of a configuration file that holds tokens.
+pub(super) struct StandIn {
+    pub name: PathBuf,
+    pub real: PathBuf,
+    pub content: Vec<u8>,
+}
+
+/// `None` if the call is of another kind.
+pub(super) fn answer(call: &Call, stand_ins: &[StandIn]) -> Option<rustix::io::Result<Answer>> {
+    let at = match call.number {
+        libc::SYS_openat => 1,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_open => 0,
+        _ => return None,
+    };
+    let close_on_exec = call.int(at + 1) & libc::O_CLOEXEC != 0;
+    let path = call.string(at).unwrap_or_default();
+    let file = process_file(call, &path).or_else(|| stand_in(call, &path, stand_ins));
+    Some(Ok(file.map_or(Answer::Proceed, |file| Answer::Opened { file, close_on_exec })))
+}
+
+fn process_file(call: &Call, path: &[u8]) -> Option<OwnedFd> {
+    let path = match path {
+        b"/proc/mounts" | b"/etc/mtab" => "self/mounts",
+        _ => str::from_utf8(path.strip_prefix(b"/proc/")?).ok()?,
+    };
+    let (process, file) = path.split_once('/')?;
+    let in_thread = file.strip_prefix("task/").and_then(|rest| rest.split_once('/'));
+    let name = in_thread.filter(|(thread, _)| thread.parse::<u32>().is_ok()).map_or(file, |(_, name)| name);
+    if !PROCESS_FILES.contains(&name) {
+        return None;
+    }
+    let pid = match process {
+        "self" => process_of(call.thread)?,
+        "thread-self" => call.thread,
+        _ => process.parse().ok()?,
+    };
+    // The folder is opened first: if the id is then reused, nothing in it can be opened.
+    let folder =
+        files::handle(format!("/proc/{pid}")).ok().filter(|_| processes::is_descendant(pid) == Some(true))?;
+    rustix::fs::openat(folder, file, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
+fn process_of(thread: i32) -> Option<i32> {
+    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+}
+
+fn stand_in(call: &Call, path: &[u8], stand_ins: &[StandIn]) -> Option<OwnedFd> {
+    let is_named =
+        |stand_in: &StandIn| stand_in.name.file_name().is_some_and(|name| path.ends_with(name.as_bytes()));
+    stand_ins.iter().any(is_named).then_some(())?;
+    let handle = open_path(call, libc::AT_FDCWD, path, true).ok()?;
+    let real = fs::read_link(files::path_of(&handle)).ok()?;
+    let stand_in = stand_ins.iter().find(|stand_in| stand_in.real == real)?;
+    let mut file = File::from(rustix::fs::memfd_create("config", MemfdFlags::CLOEXEC).ok()?);
+    file.write_all(&stand_in.content).and_then(|()| file.rewind()).ok()?;
+    Some(file.into())
+}
