@@ -1,7 +1,7 @@
 //! The daemon's handles on a grant's keeper and on a running command.
 
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -139,13 +139,24 @@ impl Cell {
 
     /// A listener on the loopback that the cell's commands see.
     pub fn listen(&self, address: SocketAddr) -> Result<TcpListener> {
+        self.socket(&Order::Listen { address: address.to_string() }).map(TcpListener::from)
+    }
+
+    /// A socket that yields the IPv4 and TCP headers of each refusal of a connection on that loopback.
+    pub fn resets(&self) -> Result<OwnedFd> {
+        self.socket(&Order::WatchResets)
+    }
+
+    fn socket(&self, order: &Order) -> Result<OwnedFd> {
         if self.spec().tier == Confinement::Landlock {
             return Err(Error::new("the landlock tier has no network"));
         }
-        let state = self.state();
-        state.keeper.send(&Order::Listen { address: address.to_string() }, &[])?;
-        let (_, mut descriptors) = state.keeper.reply()?;
-        descriptors.pop().map(TcpListener::from).ok_or_else(|| Error::new("the keeper sent no listener"))
+        let ask = || {
+            let state = self.state();
+            state.keeper.send(order, &[]).and_then(|()| state.keeper.reply())
+        };
+        let (_, mut descriptors) = ask().or_else(|error| self.mend(error).and_then(|()| ask()))?;
+        descriptors.pop().ok_or_else(|| Error::new("the keeper sent no socket"))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -65,6 +65,10 @@ fn keep<T: Tier>(blueprint: Blueprint, daemon: Channel) -> ! {
                 let listener = TcpListener::bind(&address).cannot(format_args!("listen on {address}"));
                 daemon.report(&listener, &Vec::from_iter(listener.iter().map(AsFd::as_fd)));
             }
+            Order::WatchResets => {
+                let socket = sys::watch_resets().cannot("watch for refused connections");
+                daemon.report(&socket, &Vec::from_iter(socket.iter().map(AsFd::as_fd)));
+            }
             Order::Rebuild => daemon.report(&tier.rebuild(), &[]),
             Order::Mapped => {}
         }

@@ -25,6 +25,7 @@ pub(crate) enum Order {
         address: String,
     },
     Rebuild,
+    WatchResets,
 }
 
 /// A job without its descriptors, which travel beside it.
@@ -90,6 +91,6 @@ wire!(struct Task { view, program, argv, env, cwd, umask, hidden, sockets, limit
 wire!(enum Confinement { 0 Namespaces, 1 Landlock });
 wire!(enum Control { 0 Signal { number }, 1 Kill });
 wire!(enum Kind { 0 Other, 1 TierUnavailable, 2 OverlayRefused, 3 Stale, 4 Gone });
-wire!(enum Order { 0 Mapped, 1 Supervise, 2 Listen { address }, 3 Rebuild });
+wire!(enum Order { 0 Mapped, 1 Supervise, 2 Listen { address }, 3 Rebuild, 4 WatchResets });
 wire!(enum Reply { 0 Done, 1 Failed { error }, 2 Unshared { pid }, 3 Ended { exit } });
 wire!(enum View { 0 Overlay { layers, upper, work }, 1 Copy { dir } });

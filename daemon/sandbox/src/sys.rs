@@ -4,14 +4,14 @@
 
 use std::ffi::{CStr, CString, NulError, c_char, c_int, c_long, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
 use nix::sched::CloneFlags;
 use nix::sys::signal::SigSet;
 use rustix::io::{Errno, FdFlags, Result};
 use rustix::mount::MountAttrFlags;
-use rustix::net::{AddressFamily, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto};
 use rustix::process::Pid;
 
 pub(crate) fn checked(result: impl Into<c_long>) -> Result<c_long> {
@@ -137,6 +137,31 @@ pub(crate) fn bring_up_loopback() -> Result<()> {
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as i16;
     // SAFETY: this request reads one `ifreq`.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+/// A raw socket that receives the head of each IPv4 packet that refuses a TCP connection.
+pub(crate) fn watch_resets() -> Result<OwnedFd> {
+    use libc::{BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET, BPF_W};
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::RAW, flags, Some(ipproto::TCP))?;
+    // Past the IP header: sequence number 0 and the RST flag, which is how a SYN is turned away.
+    let mut filter = [
+        (BPF_LDX | BPF_B | BPF_MSH, 0, 0),
+        (BPF_LD | BPF_W | BPF_IND, 4, 0),
+        (BPF_JMP | BPF_JEQ, 0, 3),
+        (BPF_LD | BPF_B | BPF_IND, 13, 0),
+        (BPF_JMP | BPF_JSET, 0x04, 1),
+        (BPF_RET, 80, 0),
+        (BPF_RET, 0, 0),
+    ]
+    .map(|(code, k, jf)| libc::sock_filter { code: code as u16, jt: 0, jf, k });
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let (value, size) = (ptr::from_ref(&program).cast(), size_of_val(&program) as libc::socklen_t);
+    // SAFETY: this option reads one `sock_fprog` and the instructions it points at, which outlive the call.
+    checked(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, size)
+    })?;
+    Ok(socket)
 }
 
 /// The kernel's Landlock ABI. The landlock crate keeps its own answer private.
