@@ -15,7 +15,7 @@ const MAX_ALTERNATIVES: usize = 1024;
 
 /// A pattern for one name: the literal pieces between its stars.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Wildcard(Vec<Vec<u8>>);
+pub struct Wildcard(Vec<Vec<u8>>);
 
 impl Wildcard {
     pub fn new(text: &str) -> Self {
@@ -34,7 +34,7 @@ impl Wildcard {
     }
 
     /// The one name that it matches, if it has no star.
-    pub fn literal(&self) -> Option<&[u8]> {
+    pub(crate) fn literal(&self) -> Option<&[u8]> {
         (self.0.len() == 1).then(|| self.first())
     }
 
@@ -58,8 +58,14 @@ impl Wildcard {
         })
     }
 
+    /// Whether it matches every name that `other` does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        // No name holds a NUL, so only a star of ours can match one that stands for a star of theirs.
+        self.matches(&other.0.join(&0))
+    }
+
     /// Whether some name matches both.
-    pub fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         match (self.literal(), other.literal()) {
             (Some(name), _) => other.matches(name),
             (_, Some(name)) => self.matches(name),
@@ -125,25 +131,12 @@ impl Glob {
     }
 
     pub fn matches(&self, names: &[&[u8]]) -> bool {
-        let (mut segment, mut name) = (0, 0);
-        let mut retry = None;
-        while name < names.len() {
-            match (self.segments.get(segment), &mut retry) {
-                (Some(Segment::Any), _) => {
-                    segment += 1;
-                    retry = Some((segment, name));
-                }
-                (Some(Segment::Name(pattern)), _) if pattern.matches(names[name]) => {
-                    (segment, name) = (segment + 1, name + 1);
-                }
-                (_, Some(from)) => {
-                    from.1 += 1;
-                    (segment, name) = *from;
-                }
-                (_, None) => return false,
-            }
-        }
-        self.segments[segment..].iter().all(|segment| *segment == Segment::Any)
+        matches_sequence(
+            &self.segments,
+            names,
+            |segment| *segment == Segment::Any,
+            |segment, name| matches!(segment, Segment::Name(pattern) if pattern.matches(name)),
+        )
     }
 
     /// Whether it matches some path beneath the folder `names`.
@@ -190,13 +183,46 @@ impl Glob {
     }
 }
 
+/// Whether `items` match `pattern` one for one, but for the steps that stand for any number of them.
+pub(crate) fn matches_sequence<S, T>(
+    pattern: &[S],
+    items: &[T],
+    is_any: impl Fn(&S) -> bool,
+    matches: impl Fn(&S, &T) -> bool,
+) -> bool {
+    let (mut step, mut item) = (0, 0);
+    let mut retry = None;
+    while item < items.len() {
+        match (pattern.get(step), &mut retry) {
+            (Some(any), _) if is_any(any) => {
+                step += 1;
+                if step == pattern.len() {
+                    return true;
+                }
+                retry = Some((step, item));
+            }
+            (Some(one), _) if matches(one, &items[item]) => (step, item) = (step + 1, item + 1),
+            (_, Some(from)) => {
+                from.1 += 1;
+                (step, item) = *from;
+            }
+            (_, None) => return false,
+        }
+    }
+    pattern[step..].iter().all(is_any)
+}
+
 /// The components of a relative path.
 pub(crate) fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
 }
 
 /// Expands `{a,b}`. Braces without a comma are literal, as in `{{template}}`.
-pub(crate) fn expand_braces(text: &str) -> Result<Vec<String>, &'static str> {
+pub fn expand_braces(text: &str) -> Result<Vec<String>, &'static str> {
+    expand_braces_up_to(text, MAX_ALTERNATIVES)
+}
+
+pub(crate) fn expand_braces_up_to(text: &str, most: usize) -> Result<Vec<String>, &'static str> {
     let mut pending = vec![text.to_owned()];
     let mut done = Vec::new();
     while let Some(text) = pending.pop() {
@@ -208,7 +234,7 @@ pub(crate) fn expand_braces(text: &str) -> Result<Vec<String>, &'static str> {
                 pending.extend(choices.map(|choice| [before, choice, after].concat()));
             }
         }
-        if pending.len() + done.len() > MAX_ALTERNATIVES {
+        if pending.len() + done.len() > most {
             return Err("its braces have too many alternatives");
         }
     }

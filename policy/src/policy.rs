@@ -1,26 +1,23 @@
 //! The merged policy.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use crate::layers::{self, Entry, Layer, Merged, Problem, Source};
 use crate::path_set::PathSet;
+use crate::rules::Rules;
 use crate::secrets::SecretRules;
 use crate::{RelPath, Role, SecretName, Settings, UnknownRole};
-
-const BUILTIN: [&str; 6] = [
-    include_str!("../builtin/roles.toml"),
-    include_str!("../builtin/paths.toml"),
-    include_str!("../builtin/secrets.toml"),
-    include_str!("../builtin/host.toml"),
-    include_str!("../builtin/network.toml"),
-    include_str!("../builtin/agents.toml"),
-];
 
 /// Every layer, merged and ready to answer.
 #[derive(Clone, Debug)]
 pub struct Policy {
     hash: String,
+    entries: Vec<Entry>,
+    ignored: Vec<Problem>,
     settings: Settings,
     roles: BTreeMap<String, Role>,
+    rules: Rules,
     secrets: SecretRules,
     protected: PathSet,
     by_products: PathSet,
@@ -28,40 +25,71 @@ pub struct Policy {
     tests: PathSet,
 }
 
-fn merge(into: &mut toml::Table, from: toml::Table) {
-    for (key, value) in from {
-        match (into.get_mut(&key), value) {
-            (Some(toml::Value::Table(old)), toml::Value::Table(new)) => merge(old, new),
-            (Some(toml::Value::Array(old)), toml::Value::Array(new)) => old.extend(new),
-            (_, value) => drop(into.insert(key, value)),
-        }
-    }
-}
-
 impl Policy {
     /// The built-in layer alone.
     pub fn builtin() -> Self {
-        Self::from_text("").expect("the built-in policy is valid")
+        Self::load(&[]).expect("the built-in policy is valid")
     }
 
     /// The built-in layer, with `text` as the user's.
     pub fn from_text(text: &str) -> Result<Self, String> {
-        let mut tree = toml::Table::new();
-        for text in BUILTIN.into_iter().chain([text]) {
-            merge(&mut tree, toml::from_str(text).map_err(|error| error.to_string())?);
+        let source =
+            Source { layer: Layer::User, name: "policy.toml".into(), text: text.into(), trusted: true };
+        Self::load(&[source]).map_err(|problems| problems[0].to_string())
+    }
+
+    /// The built-in layer, then `sources` in their order. A failure has at least one problem.
+    pub fn load(sources: &[Source]) -> Result<Self, Vec<Problem>> {
+        let Merged { entries, rules, settings, roles, ignored } = layers::merge(sources)?;
+        let mut hasher = blake3::Hasher::new();
+        for Entry { key, value, origin, .. } in &entries {
+            hasher.update(format!("{:?} {key:?} {value}\n", origin.layer).as_bytes());
         }
-        let roles = tree["roles"].clone().try_into().map_err(|error| error.to_string())?;
-        let settings: Settings = tree.try_into().map_err(|error| error.to_string())?;
-        Ok(Self {
-            hash: blake3::hash(text.as_bytes()).to_hex()[..16].to_owned(),
-            roles,
-            secrets: SecretRules::new(&settings, &|_| Vec::new()),
+        let of_system = |key: &str| {
+            let found = entries
+                .iter()
+                .filter(|entry| entry.origin.layer == Layer::System && entry.key.join(".") == key);
+            found.filter_map(|entry| entry.value.as_str().map(str::to_owned)).collect()
+        };
+        let policy = Self {
+            hash: hasher.finalize().to_hex()[..16].to_owned(),
+            rules: Rules::new(rules),
+            secrets: SecretRules::new(&settings, &of_system),
             protected: PathSet::new(&settings.paths.protected),
             by_products: PathSet::new(&settings.paths.by_products),
             build_caches: PathSet::new(&settings.paths.build_caches),
             tests: PathSet::new(&settings.paths.tests),
+            entries,
+            ignored,
             settings,
-        })
+            roles,
+        };
+        let failures = layers::failed_examples(&policy, Layer::System);
+        if failures.is_empty() { Ok(policy) } else { Err(failures) }
+    }
+
+    /// All that it says, each value with its origin.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// What its files say but may not: loosening that is locked or untrusted.
+    pub fn ignored(&self) -> &[Problem] {
+        &self.ignored
+    }
+
+    /// Rules that can never apply. This compares every pair, so it is not for a request's path.
+    pub fn idle_rules(&self) -> Vec<Problem> {
+        layers::idle_rules(self)
+    }
+
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    /// Whether the absolute `path` is a credential store of the host, or lies in one.
+    pub(crate) fn is_credential(&self, path: &Path, home: &Path) -> bool {
+        self.secrets.on_host(path, home)
     }
 
     /// Names what the policy says, whatever the layout of its files.
@@ -143,6 +171,11 @@ mod tests {
         assert!(!policy.is_by_product(&path("src/target/mod.rs"), false));
         assert!(policy.is_build_cache(&path("web/dist/a.js")) && !policy.is_build_cache(&path("notes.txt")));
         assert!(policy.is_test_file(&path("a/b.test.ts")) && !policy.is_test_file(&path("src/latest.py")));
+    }
+
+    #[test]
+    fn the_built_in_rules_pass_their_own_examples() {
+        assert_eq!(layers::failed_examples(&Policy::builtin(), Layer::BuiltIn), []);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Which files and variables are secret.
 
+use std::path::Path;
+
 use crate::RelPath;
 use crate::path_set::{NameSet, PathSet};
 use crate::settings::Settings;
@@ -19,6 +21,8 @@ pub(crate) struct SecretRules {
     system: (PathSet, PathSet),
     hide: PathSet,
     show: PathSet,
+    /// Host paths, from the root and from the home folder.
+    host: [PathSet; 2],
     names: NameSet,
     key_names: NameSet,
     example_names: NameSet,
@@ -34,11 +38,18 @@ impl SecretRules {
         let Settings { secrets, environment, .. } = settings;
         let variables = |names: &[String]| names.iter().map(|name| name.to_ascii_uppercase()).collect();
         let (system_hide, system_show) = (system("secrets.hide"), system("secrets.show"));
+        let host = ["/", "~/"].map(|top| {
+            let entries = settings.paths.credentials.iter().chain(&secrets.hide);
+            let beneath: Vec<_> =
+                entries.filter_map(|entry| Some(format!("./{}", entry.strip_prefix(top)?))).collect();
+            PathSet::new(&beneath)
+        });
         let identity = format!("{secrets:?}{system_hide:?}{system_show:?}");
         Self {
             system: (PathSet::new(&system_hide), PathSet::new(&system_show)),
             hide: PathSet::new(&secrets.hide),
             show: PathSet::new(&secrets.show),
+            host,
             names: secrets.names.iter().collect(),
             key_names: secrets.key_names.iter().collect(),
             example_names: secrets.example_names.iter().collect(),
@@ -65,6 +76,11 @@ impl SecretRules {
         let (system_hide, system_show) = &self.system;
         let show = if system_hide.contains(path, false) { system_show } else { &self.show };
         if show.contains(path, false) { SecretName::No } else { found }
+    }
+
+    pub fn on_host(&self, path: &Path, home: &Path) -> bool {
+        let mut sets = self.host.iter().zip([Path::new("/"), home]);
+        sets.any(|(set, top)| RelPath::within(top, path).is_some_and(|path| set.contains(&path, true)))
     }
 
     pub fn variable(&self, name: &str, value: &str) -> bool {

@@ -1,0 +1,299 @@
+//! Finds the grant's checks in a text, so that each one's own exit code can be recorded.
+
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::CheckSite;
+use super::invoke::Reach;
+use super::walk::Judge;
+use crate::programs::{self, Steers, Use};
+use crate::shell::arg::{self, Arg};
+use crate::shell::syntax::{Command, Form, Join, List, Pipeline, Redirect, Target, Word, each_command};
+use crate::shell::{self, Budget, MAX_NESTING};
+use crate::{Authority, RelPath};
+
+/// Commands that only prepare the shell for the next one.
+const SETUP: [&str; 8] = ["cd", "pushd", "export", "set", "unset", "source", ".", "umask"];
+/// Commands that do the same in any folder, as long as they name no file.
+const QUIET: [&str; 12] =
+    ["echo", "printf", "true", "false", "exit", "head", "tail", "grep", "cat", "tee", "wc", "sort"];
+
+pub(super) struct Check {
+    /// Where its leading `cd` goes. The rest is the check in that folder, however the text gets there.
+    folder: Option<String>,
+    list: List,
+    /// Its arguments, if it is one simple command.
+    args: Option<Vec<Arg>>,
+}
+
+pub(super) struct Site {
+    found: CheckSite,
+    /// How many commands could have edited by the time it ends.
+    pub edits: usize,
+    repeats: bool,
+}
+
+pub(super) fn of_grant(authority: &Authority) -> Vec<Check> {
+    let checks = authority.checks.iter().map(|text| {
+        let mut list = shell::parse_alone(text).unwrap_or_default();
+        let folder = match &list[..] {
+            [first, _, ..] if first.then == Join::And => only_command(first).and_then(cd_target),
+            _ => None,
+        };
+        list.drain(..usize::from(folder.is_some()));
+        let alone = if let [only] = &list[..] { only_command(only) } else { None };
+        let alone = alone.filter(|command| {
+            command.form == Form::Simple && command.redirects.iter().all(Redirect::merges_stderr)
+        });
+        let args = alone
+            .and_then(|command| arg::expand(&command.words, &mut Budget::new(text.len(), MAX_NESTING)).ok());
+        Check { folder, list, args: args.filter(|args| !args.is_empty()) }
+    });
+    checks.collect()
+}
+
+fn only_command(pipeline: &Pipeline) -> Option<&Command> {
+    match &pipeline.stages[..] {
+        [command] if !pipeline.negated && pipeline.then != Join::Background => Some(command),
+        _ => None,
+    }
+}
+
+fn cd_target(command: &Command) -> Option<String> {
+    let is_bare = command.assignments.is_empty() && command.redirects.is_empty();
+    match &command.words[..] {
+        [_, folder] if is_bare && folder.is_literal() && command.name()? == "cd" => Some(folder.text()),
+        _ => None,
+    }
+}
+
+fn is_setup(command: &Command) -> bool {
+    command.form == Form::Simple && command.name().is_none_or(|name| SETUP.contains(&&name[..]))
+}
+
+fn is_quiet(command: &Command) -> bool {
+    let args: Vec<_> = command.words.iter().map(Arg::of).collect();
+    let names_no_file = |arg: &Arg| arg.text.starts_with(['-', '+', '/']) || arg.text.parse::<u64>().is_ok();
+    command.name().is_some_and(|name| QUIET.contains(&&name[..]))
+        && command.redirects.iter().all(|redirect| matches!(redirect.target, Target::Descriptor(_)))
+        && args.iter().all(|arg| arg.is_known() || !arg.text.replace("$?", "").contains(['$', '`', '(']))
+        && args
+            .iter()
+            .zip(programs::uses(&args))
+            .skip(1)
+            .all(|(arg, usage)| usage == Use::Data || names_no_file(arg))
+}
+
+fn same_word(a: &Word, b: &Word) -> bool {
+    a.is_literal() == b.is_literal() && a.text() == b.text()
+}
+
+/// Whether `command` is the check's, or `None`; and if so, whether it adds no arguments.
+fn compare(check: &Command, command: &Command, may_add: bool) -> Option<bool> {
+    if check.form != Form::Simple || command.form != Form::Simple {
+        return (check.span.text() == command.span.text() && !check.span.text().contains("<<"))
+            .then_some(true);
+    }
+    let redirects = |command: &Command| {
+        command.redirects.iter().map(|each| each.span.text().replace(' ', "")).collect::<Vec<_>>()
+    };
+    let (ours, theirs) = (redirects(check), redirects(command));
+    let exact = check.words.len() == command.words.len();
+    let is_same = check.words.len() <= command.words.len()
+        && check.words.iter().zip(&command.words).all(|(a, b)| same_word(a, b))
+        && check.assignments.len() == command.assignments.len()
+        && check
+            .assignments
+            .iter()
+            .zip(&command.assignments)
+            .all(|(a, b)| a.name == b.name && same_word(&a.value, &b.value))
+        && if may_add { theirs.starts_with(&ours) } else { exact && ours == theirs }
+        && !command.redirects.iter().any(|redirect| matches!(redirect.target, Target::Heredoc(_)));
+    is_same.then_some(exact)
+}
+
+/// Whether `list[at..]` starts with the check, in a way that lets a child shell run it; and if exactly.
+fn compare_list(check: &List, list: &List, at: usize, closed: bool) -> Option<bool> {
+    let (last, earlier) = check.split_last()?;
+    let (found, after) = list[at..].split_at_checked(check.len())?;
+    let mut exact = true;
+    for (index, (ours, theirs)) in check.iter().zip(found).enumerate() {
+        let is_last = index == earlier.len();
+        let is_alike = ours.negated == theirs.negated
+            && if is_last { theirs.then != Join::Background } else { ours.then == theirs.then }
+            && (ours.stages.len() == theirs.stages.len()
+                || (is_last && ours.stages.len() < theirs.stages.len()));
+        is_alike.then_some(())?;
+        for (stage, (a, b)) in ours.stages.iter().zip(&theirs.stages).enumerate() {
+            exact &= compare(a, b, is_last && stage + 1 == ours.stages.len())?;
+        }
+    }
+    let binds_alike = match at.checked_sub(1).map(|before| list[before].then) {
+        Some(Join::And) => earlier.iter().all(|pipeline| pipeline.then == Join::And),
+        Some(Join::Or) => earlier.is_empty(),
+        _ => true,
+    };
+    // A filter after the check would take in the output of its earlier commands too.
+    let filters = &found[earlier.len()].stages[last.stages.len()..];
+    let pipes_alike =
+        filters.is_empty() || earlier.iter().flat_map(|pipeline| &pipeline.stages).all(is_setup);
+    // What the check does to its shell is lost with the child, so nothing after it may depend on that.
+    let sets_up = check
+        .iter()
+        .flat_map(|pipeline| &pipeline.stages)
+        .any(|command| is_setup(command) || command.form == Form::Group);
+    let mut later = filters.iter().chain(after.iter().flat_map(|pipeline| &pipeline.stages));
+    (binds_alike && pipes_alike && (!sets_up || (closed && later.all(is_quiet)))).then_some(exact)
+}
+
+impl Judge<'_> {
+    /// Records the check that `args` run, if any, and gives the site's index.
+    pub(super) fn simple_site(&mut self, args: &[Arg], reach: Reach) -> Option<usize> {
+        if self.checks.is_empty() || !reach.is_plain || self.defined.contains(&args[0].text) {
+            return None;
+        }
+        let end = reach.command.words.last()?.span.range.end;
+        let span = args[0].span.as_ref()?.within(self.source)?.start..end;
+        let has_heredoc = |redirect: &Redirect| {
+            matches!(redirect.target, Target::Heredoc(_)) && span.contains(&redirect.span.range.start)
+        };
+        if reach.command.redirects.iter().any(has_heredoc) {
+            return None;
+        }
+        let candidates = self.checks.iter().enumerate().filter_map(|(index, check)| {
+            let ours = check.args.as_ref().filter(|ours| ours.len() <= args.len())?;
+            let same_name = programs::program_name(&ours[0].text) == programs::program_name(&args[0].text);
+            let same = |(a, b): (&Arg, &Arg)| a.text == b.text && a.is_known() == b.is_known();
+            let has_variables = check.list[0].stages[0].assignments.iter().all(|each| {
+                let last = self.scope.variables.iter().rfind(|variable| variable.name == each.name);
+                last.is_some_and(|variable| variable.value == each.value.text())
+            });
+            (same_name && has_variables && ours.iter().zip(args).skip(1).all(same)).then_some(())?;
+            Some((self.stands_alike(check)? && ours.len() == args.len(), ours.len(), index))
+        });
+        let (exact, _, check) =
+            candidates.max_by_key(|&(exact, words, index)| (exact, words, std::cmp::Reverse(index)))?;
+        self.record(check, span, exact, args.iter().all(Arg::is_known))
+    }
+
+    /// Records the check of several commands that starts at `list[at]`. Gives the site's index, and
+    /// that of its last pipeline.
+    pub(super) fn compound_site(&mut self, list: &List, at: usize, closed: bool) -> Option<(usize, usize)> {
+        let start = list[at].stages.first()?.span.within(self.source)?.start;
+        let compound = self.checks.iter().enumerate().filter(|(_, check)| check.args.is_none());
+        let candidates = compound.filter_map(|(index, check)| {
+            let exact = compare_list(&check.list, list, at, closed)?;
+            Some((self.stands_alike(check)? && exact, check.list.len(), index))
+        });
+        let (exact, length, check) =
+            candidates.max().filter(|_| !list[at].negated && self.defined.is_empty())?;
+        let stages = self.checks[check].list[length - 1].stages.len();
+        let span = start..list[at + length - 1].stages[..stages].last()?.span.range.end;
+        let is_literal = !self.source[span.clone()].contains(['$', '`']);
+        Some((self.record(check, span, exact, is_literal)?, at + length - 1))
+    }
+
+    /// Whether the folder and the variables are the check's. `None` if it names another folder.
+    fn stands_alike(&self, check: &Check) -> Option<bool> {
+        let folder = Path::new(check.folder.as_deref().unwrap_or("."));
+        let cwd = self.scope.cwd.as_deref().and_then(|cwd| RelPath::within(Path::new("/"), cwd));
+        let is_there =
+            |base: &&Path| cwd.is_some() && RelPath::within(Path::new("/"), &base.join(folder)) == cwd;
+        let in_folder = [self.place.workspace, self.place.cwd].iter().any(is_there);
+        let own = check.list.first()?.stages.first()?;
+        let is_steered = self.scope.variables.iter().any(|variable| {
+            let is_own = own
+                .assignments
+                .iter()
+                .any(|each| each.name == variable.name && each.value.text() == variable.value);
+            variable.steers != Steers::Nothing && !is_own
+        });
+        (in_folder || check.folder.is_none()).then_some(in_folder && !is_steered)
+    }
+
+    fn record(&mut self, check: usize, span: Range<usize>, exact: bool, is_literal: bool) -> Option<usize> {
+        let overlaps = |site: &Site| site.found.span.start < span.end && span.start < site.found.span.end;
+        // The child shell would not see this shell's own variables.
+        let expands_alike = is_literal || !(self.has_own_variables || self.scope.repeats);
+        if !expands_alike || self.sites.len() >= MAX_SITES || self.sites.iter().any(overlaps) {
+            return None;
+        }
+        let found = CheckSite { check, span, exact, after_edits: false };
+        self.sites.push(Site { found, edits: self.edits, repeats: self.scope.repeats });
+        Some(self.sites.len() - 1)
+    }
+
+    pub(super) fn finished_sites(&self) -> Vec<CheckSite> {
+        let is_intact = !self.is_altered && self.defined.is_empty();
+        let sites = self.sites.iter().map(|site| CheckSite {
+            exact: site.found.exact && is_intact,
+            // In a loop, or beside a background job, an earlier command may edit later.
+            after_edits: site.edits == self.edits
+                && (self.edits <= 1 || !(site.repeats || self.has_background)),
+            ..site.found.clone()
+        });
+        let mut sites: Vec<_> = sites.collect();
+        sites.sort_by_key(|site| site.span.start);
+        sites
+    }
+}
+
+/// More runs of checks than this in one text are not recorded.
+const MAX_SITES: usize = 256;
+
+pub(super) fn has_own_exit(list: &List) -> bool {
+    let Some((last, earlier)) = list.split_last() else { return false };
+    let prepares =
+        |pipeline: &Pipeline| pipeline.then != Join::Or && only_command(pipeline).is_some_and(is_setup);
+    earlier.iter().all(prepares)
+        && only_command(last).is_some_and(|command| match command.form {
+            Form::Simple => true,
+            Form::Subshell | Form::Group => command.bodies.iter().all(has_own_exit),
+            _ => false,
+        })
+}
+
+pub(super) fn only_check(
+    list: &List,
+    source: &Rc<str>,
+    sites: &[CheckSite],
+    checks: &[Check],
+) -> Option<usize> {
+    let [site @ CheckSite { exact: true, .. }] = sites else { return None };
+    let mut own = Vec::new();
+    each_command(&checks[site.check].list, &mut |command| own.push(command));
+    let is_unadorned = |command: &Command| {
+        let own_redirects = || own.iter().flat_map(|command| &command.redirects);
+        let own_variables = || own.iter().flat_map(|command| &command.assignments);
+        command.redirects.iter().all(|each| {
+            each.merges_stderr() || own_redirects().any(|own| own.span.text() == each.span.text())
+        }) && command.assignments.iter().all(|each| {
+            own_variables().any(|own| own.name == each.name && same_word(&own.value, &each.value))
+        })
+    };
+    let is_trimmer = |command: &Command| {
+        let is_count = |word: &Word| {
+            word.is_literal()
+                && word.text().trim_start_matches(['-', '+', 'n']).bytes().all(|byte| byte.is_ascii_digit())
+        };
+        matches!(command.name().as_deref(), Some("head" | "tail")) && command.words[1..].iter().all(is_count)
+    };
+    let in_site = |command: &Command| {
+        let first = command
+            .words
+            .first()
+            .filter(|_| command.form == Form::Simple)
+            .map_or(&command.span, |word| &word.span);
+        first.within(source).is_some_and(|range| site.span.contains(&range.start))
+    };
+    let is_alone = list.iter().all(|pipeline| {
+        pipeline.then != Join::Background
+            && pipeline.stages.iter().enumerate().all(|(at, command)| {
+                is_unadorned(command)
+                    && (in_site(command)
+                        || if at == 0 { cd_target(command).is_some() } else { is_trimmer(command) })
+            })
+    });
+    is_alone.then_some(site.check)
+}

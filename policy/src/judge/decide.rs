@@ -1,0 +1,212 @@
+//! The grounds on which a command runs, and the words in which it is refused.
+
+use super::invoke::Standing;
+use super::permit::Source;
+use super::walk::Judge;
+use super::{Next, Refusal};
+use crate::programs::{Call, Steers};
+use crate::rules::Rule;
+use crate::shell::arg::Arg;
+use crate::shell::quote;
+use crate::{Decision, Runs, Writes};
+
+/// The origin of a decision that is no rule's.
+pub(super) const BUILT_IN: &str = "built-in";
+
+const MAX_SHOWN_BYTES: usize = 300;
+/// The most `--allow` patterns that one refusal proposes.
+const MAX_PROPOSALS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) enum Ground<'a> {
+    Rule(&'a Rule),
+    Permit(Source),
+    Probe,
+    /// It calls a function, whose body was judged.
+    Function,
+}
+
+impl Ground<'_> {
+    /// The rule and the origin that `explain` shows.
+    pub fn cited(self) -> (String, String) {
+        let (rule, origin) = match self {
+            Self::Rule(rule) => return (rule.text.id.clone(), rule.origin.to_string()),
+            Self::Permit(Source::Check) => ("check", "grant"),
+            Self::Permit(Source::Allow) => ("allow", "grant"),
+            Self::Permit(Source::Role) => ("allow", "role"),
+            Self::Probe => ("probe", "role"),
+            Self::Function => ("function", BUILT_IN),
+        };
+        (rule.into(), origin.into())
+    }
+}
+
+/// A command that the grant does not cover.
+pub(super) struct Wanted {
+    shown: String,
+    /// An `--allow` pattern that would.
+    pattern: String,
+}
+
+impl Wanted {
+    pub fn shown(args: &[Arg]) -> String {
+        let words = args.iter().take(MAX_SHOWN_BYTES).map(|arg| {
+            let text = shortened(&arg.text);
+            if arg.is_known() && !arg.is_glob && !text.starts_with('~') {
+                quote(&text).into_owned()
+            } else {
+                text
+            }
+        });
+        shortened(&words.collect::<Vec<_>>().join(" "))
+    }
+}
+
+pub(super) fn shortened(text: &str) -> String {
+    let end = text.floor_char_boundary(MAX_SHOWN_BYTES);
+    if end == text.len() { text.to_owned() } else { format!("{}...", &text[..end]) }
+}
+
+impl Judge<'_> {
+    fn steering(&self) -> impl Iterator<Item = &super::scope::Variable> {
+        self.scope.variables.iter().filter(|variable| variable.steers != Steers::Nothing)
+    }
+
+    pub(super) fn wanted(&self, args: &[Arg]) -> Wanted {
+        let shown = Wanted::shown(args);
+        let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if !args[0].is_known() || args[0].is_glob || !self.steering().all(|variable| is_name(&variable.name))
+        {
+            return Wanted { shown, pattern: "*".into() };
+        }
+        let value =
+            |text: &str| if text.len() > MAX_SHOWN_BYTES { "*".into() } else { quote(text).into_owned() };
+        let mut pattern: String =
+            self.steering().map(|each| format!("{}={} ", each.name, value(&each.value))).collect();
+        pattern += &crate::shell::join(std::slice::from_ref(&args[0].text));
+        for arg in &args[1..] {
+            if pattern.len() + arg.text.len() > MAX_SHOWN_BYTES || arg.text.contains('\n') {
+                pattern += " *";
+                break;
+            }
+            pattern.extend([" ", &if arg.is_known() { quote(&arg.text) } else { "*".into() }]);
+        }
+        Wanted { shown, pattern }
+    }
+
+    fn refuse(&mut self, decision: Decision, origin: String, refusal: Refusal) {
+        let entry = &mut self.commands[self.current];
+        if decision > entry.decision {
+            (entry.decision, entry.rule, entry.origin) = (decision, refusal.rule.clone(), origin);
+        }
+        match &mut self.refusal {
+            Some((first, kept)) if *first >= decision => {
+                // One amendment should get the whole text through.
+                if let (Next::Amend(flags), Next::Amend(more)) = (&mut kept.next, refusal.next)
+                    && flags.len() < 2 * MAX_PROPOSALS
+                    && !flags.contains(&more[1])
+                {
+                    flags.extend(more);
+                }
+            }
+            _ => self.refusal = Some((decision, refusal)),
+        }
+    }
+
+    fn forbid(&mut self, rule: &str, command: &str, reason: String, next: Next) {
+        let refusal = Refusal { rule: rule.into(), command: shortened(command), reason, next };
+        self.refuse(Decision::Forbid, BUILT_IN.into(), refusal);
+    }
+
+    /// Refuses a command that `pattern` would let through, if this role's grants can allow anything.
+    fn ask_for(&mut self, rule: &str, origin: String, wanted: &Wanted, reason: String) {
+        let command = wanted.shown.clone();
+        if self.role.runs == Runs::Inspection {
+            let reason = format!("The role {} runs only inspection commands. {reason}", self.authority.role);
+            return self.forbid("role", &command, reason, Next::AskParent);
+        }
+        let next = Next::Amend(vec!["--allow".into(), wanted.pattern.clone()]);
+        self.refuse(Decision::Authorize, origin, Refusal { rule: rule.into(), command, reason, next });
+    }
+
+    pub(super) fn refuse_by_rule(&mut self, rule: &Rule, wanted: Wanted, is_liftable: bool) {
+        let (id, origin) = (&rule.text.id, rule.origin.to_string());
+        let sentences = |last: &str| {
+            rule.text.reason.iter().map(String::as_str).chain([last]).collect::<Vec<_>>().join(" ")
+        };
+        if is_liftable {
+            return self.ask_for(
+                id,
+                origin,
+                &wanted,
+                sentences("The grant must name it: a wildcard is not enough."),
+            );
+        }
+        let reason = match (rule.text.decision, &rule.text.reason) {
+            (Decision::Authorize, _) => {
+                sentences(&format!("No grant allows that to the role {}.", self.authority.role))
+            }
+            (_, Some(reason)) => reason.clone(),
+            (_, None) => "The policy forbids it.".into(),
+        };
+        let refusal = Refusal { rule: id.clone(), command: wanted.shown, reason, next: Next::AskParent };
+        self.refuse(Decision::Forbid, origin, refusal);
+    }
+
+    pub(super) fn refuse_ungranted(&mut self, call: &Call, standing: &Standing) {
+        let name = &call.args[0];
+        let runner = self.scope.wrapping.runner.clone();
+        if runner.is_none() && (!name.is_known() || name.is_glob) {
+            return self.unknown_code(&Wanted::shown(call.args));
+        }
+        if self.role.writes == Writes::Never && standing.allowed_by.is_some_and(|rule| rule.text.edits) {
+            return self.refuse_editing(&Wanted::shown(call.args));
+        }
+        let reason = match self.steering().next() {
+            Some(variable) => format!(
+                "Setting {} can change what it runs, and the grant does not allow it with that.",
+                shortened(&variable.name)
+            ),
+            None if standing.allowed_by.is_some() && runner.is_none() => {
+                "In this form it can start other programs, and the grant does not allow it.".into()
+            }
+            None => "The grant does not allow it.".to_owned(),
+        };
+        let wanted = runner.unwrap_or_else(|| self.wanted(call.args).into());
+        self.ask_for("unauthorized", "grant".into(), &wanted, reason);
+    }
+
+    /// A command whose name is known only at run time could be anything.
+    pub(super) fn unknown_code(&mut self, text: &str) {
+        self.edits += 1;
+        self.is_altered = true;
+        let wildcard =
+            self.permits.iter().find(|permit| permit.allows_everything()).map(|permit| permit.source);
+        match self.ground_in_grant().or(wildcard.map(Ground::Permit)) {
+            Some(ground) => self.allow(ground),
+            None => {
+                let reason = "What it runs is known only at run time. Write the command out.".into();
+                self.ask_for(
+                    "dynamic",
+                    "grant".into(),
+                    &Wanted { shown: shortened(text), pattern: "*".into() },
+                    reason,
+                );
+            }
+        }
+    }
+
+    pub(super) fn refuse_editing(&mut self, text: &str) {
+        let reason =
+            format!("The role {} changes no files. Scratch output can go to /tmp.", self.authority.role);
+        self.forbid("role", text, reason, Next::AskParent);
+    }
+
+    pub(super) fn refuse_secret(&mut self, text: &str, secret: &str) {
+        let reason = format!(
+            "{} is a secret, which no command may read or write. Work from an example file, or from the code that uses it.",
+            shortened(secret)
+        );
+        self.forbid("secret", text, reason, Next::Rephrase);
+    }
+}

@@ -1,0 +1,236 @@
+//! One command and its arguments: the rules that match it, and what it starts in turn.
+
+use std::rc::Rc;
+
+use super::decide::{Ground, Wanted};
+use super::spelling::{Likeness, is_well_known};
+use super::walk::{Judge, input};
+use crate::layers::Layer;
+use crate::programs::{self, Call, Launch, Steers};
+use crate::rules::Rule;
+use crate::shell::Parsed;
+use crate::shell::arg::Arg;
+use crate::shell::syntax::Command;
+use crate::{Decision, Runs, Writes};
+
+/// How a command is reached from the text.
+#[derive(Clone, Copy)]
+pub(super) struct Reach<'c> {
+    pub command: &'c Command,
+    pub feeder: Option<&'c Command>,
+    /// No wrapper stands before it, so its name may be a function's.
+    pub is_direct: bool,
+    /// Any wrappers before it would start another program in its place just as well.
+    pub is_plain: bool,
+}
+
+/// What the rules and the grant say about one command.
+pub(super) struct Standing<'a> {
+    /// The strictest rule that forbids or reserves it, with its index.
+    pub restricted_by: Option<(usize, &'a Rule)>,
+    pub allowed_by: Option<&'a Rule>,
+    /// The permits that match it.
+    pub permits: Vec<usize>,
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn invoke(&mut self, args: &[Arg], reach: Reach) -> Parsed<()> {
+        let standing = self.standing(args)?;
+        if self.is_restricted(args, &standing) {
+            return Ok(());
+        }
+        let name = &args[0];
+        if reach.is_direct && name.is_known() && self.scope.functions.contains(&name.text) {
+            self.edits += 1;
+            self.allow(Ground::Function);
+            return Ok(());
+        }
+        let site = self.simple_site(args, reach);
+        let outer = self.scope.wrapping.clone();
+        self.scope.wrapping.permits.extend(&standing.permits);
+        let call = Call::new(args);
+        match call.launch() {
+            Some(launch) => self.wrapper(&call, launch, &standing, reach)?,
+            None => self.leaf(&call, &standing, reach)?,
+        }
+        self.scope.wrapping = outer;
+        site.into_iter().for_each(|site| self.sites[site].edits = self.edits);
+        Ok(())
+    }
+
+    fn standing(&mut self, args: &[Arg]) -> Parsed<Standing<'a>> {
+        let rules = self.policy.rules();
+        let (mut found, mut permits) = (Vec::new(), Vec::new());
+        let size = args.iter().map(|arg| 2 + arg.text.len() / 8).sum::<usize>();
+        let as_written: Vec<_> = args.iter().map(|arg| &arg.text[..]).collect();
+        for spelling in self.spellings(args) {
+            self.budget.spend(size)?;
+            let words = spelling.words();
+            let counts =
+                |rule: &Rule| rule.text.decision != Decision::Allow || spelling.likeness > Likeness::Guessed;
+            found.extend(
+                rules.matching(&words).filter(|&at| counts(&rules.all[at])).map(|at| (at, spelling.likeness)),
+            );
+            if spelling.likeness == Likeness::Same {
+                permits.extend((0..self.permits.len()).filter(|&at| {
+                    let permit = &self.permits[at];
+                    (permit.matches(&words) || permit.matches(&as_written))
+                        && permit.accepts(&self.scope.variables)
+                }));
+            }
+        }
+        found.retain(|&(at, likeness)| {
+            let counts = rules.all[at].text.decision != Decision::Allow || likeness == Likeness::Same;
+            self.matched.iter_mut().filter(|_| counts).for_each(|matched| matched.push(at));
+            rules.all[at].applies_to(&self.authority.role)
+        });
+        let overridden: Vec<_> = found.iter().flat_map(|&(at, _)| &rules.all[at].text.overrides).collect();
+        let live = found.iter().map(|&(at, likeness)| (at, &rules.all[at], likeness));
+        let live = live.filter(|(_, rule, _)| !rule.disabled && !overridden.contains(&&rule.text.id));
+        let restricting = live.clone().filter(|(_, rule, _)| rule.text.decision != Decision::Allow);
+        let allowing = live.filter(|(_, rule, likeness)| {
+            rule.text.decision == Decision::Allow && *likeness == Likeness::Same
+        });
+        Ok(Standing {
+            // Of two that are as strict, the later layer's has the more specific reason.
+            restricted_by: restricting
+                .map(|(at, rule, _)| (at, rule))
+                .max_by_key(|(at, rule)| (rule.text.decision, *at)),
+            allowed_by: allowing
+                .map(|(_, rule, _)| rule)
+                .min_by_key(|rule| (rule.origin.layer == Layer::BuiltIn, rule.text.edits)),
+            permits,
+        })
+    }
+
+    /// Refuses the command if a rule forbids it, or reserves it and the grant does not name it.
+    fn is_restricted(&mut self, args: &[Arg], standing: &Standing<'a>) -> bool {
+        let Some((at, rule)) = standing.restricted_by else { return false };
+        let is_liftable = rule.text.decision == Decision::Authorize
+            && (!rule.text.edits || self.role.writes == Writes::Surface);
+        let mut permits = standing.permits.iter().chain(&self.scope.wrapping.permits);
+        if is_liftable && permits.any(|&permit| self.permits[permit].names(self.policy, at)) {
+            return false;
+        }
+        self.refuse_by_rule(rule, self.wanted(args), is_liftable);
+        true
+    }
+
+    /// What lets the command itself run, if anything does.
+    fn ground(&self, call: &Call, standing: &Standing<'a>) -> Option<Ground<'a>> {
+        let wrapping = &self.scope.wrapping;
+        let by_rule = standing.allowed_by.filter(|rule| {
+            let is_builtin = rule.origin.layer == Layer::BuiltIn;
+            wrapping.runner.is_none()
+                && !(rule.text.edits && self.role.writes == Writes::Never)
+                && !self
+                    .is_steered(&call.args[0], if is_builtin { Steers::Everything } else { Steers::Tools })
+                && !(is_builtin && call.executes())
+        });
+        by_rule.map(Ground::Rule).or_else(|| self.ground_in_grant())
+    }
+
+    pub(super) fn ground_in_grant(&self) -> Option<Ground<'a>> {
+        let wrapping = &self.scope.wrapping;
+        let by_permit = wrapping.permits.first().map(|&at| Ground::Permit(self.permits[at].source));
+        by_permit.or(wrapping.settled).or((self.role.runs == Runs::Probes).then_some(Ground::Probe))
+    }
+
+    /// Whether a variable that reaches as far as `least` could change what `name` does.
+    fn is_steered(&self, name: &Arg, least: Steers) -> bool {
+        self.scope.variables.iter().any(|variable| variable.steers >= least)
+            && !programs::is_builtin(&name.text)
+    }
+
+    /// Allows or refuses the command itself.
+    fn decide(&mut self, call: &Call, standing: &Standing<'a>) -> Option<Ground<'a>> {
+        let ground = self.ground(call, standing);
+        let only_reads = matches!(ground, Some(Ground::Rule(rule)) if rule.origin.layer == Layer::BuiltIn && !rule.text.edits);
+        // `tee /tmp/log` after a check is no edit.
+        let is_scratch =
+            |&at: &usize| self.resolve(&call.args[at]).is_some_and(|path| self.is_scratch(&path));
+        let only_logs = call.args[0].text == "tee" && call.operands.iter().all(is_scratch);
+        self.edits += usize::from(!only_reads && !only_logs);
+        match ground {
+            Some(ground) => self.allow(ground),
+            None => self.refuse_ungranted(call, standing),
+        }
+        ground
+    }
+
+    fn leaf(&mut self, call: &Call, standing: &Standing<'a>, reach: Reach) -> Parsed<()> {
+        let args = call.args;
+        self.decide(call, standing);
+        self.is_altered |= matches!(&args[0].text[..], "alias" | "enable" | "hash") && args.len() > 1;
+        if args[0].text == "alias" {
+            for (_, value) in args[1..].iter().filter_map(programs::assignment) {
+                self.in_subshell(|judge| judge.inner_script(&value))?;
+            }
+        } else if programs::is_builtin(&args[0].text) {
+            self.follow_builtin(args)?;
+        }
+        let reach = Reach { is_direct: false, is_plain: false, ..reach };
+        for command in
+            call.execs.iter().map(|range| &args[range.clone()]).filter(|command| !command.is_empty())
+        {
+            self.nested(|judge| judge.in_subshell(|judge| judge.invoke(command, reach)))?;
+        }
+        Ok(())
+    }
+
+    fn wrapper(&mut self, call: &Call, launch: Launch, standing: &Standing<'a>, reach: Reach) -> Parsed<()> {
+        let (name, program) = (&call.args[0], call.program);
+        let is_itself = is_well_known(name) && !self.is_steered(name, Steers::Everything) && !call.executes();
+        let is_runner = matches!(launch, Launch::Run(_)) || !call.only_wraps();
+        if is_runner && is_itself && call.is_bare() && self.ground(call, standing).is_none() {
+            let wanted = Rc::new(self.wanted(call.args));
+            self.scope.wrapping.runner.get_or_insert(wanted);
+        } else if is_runner || !is_itself {
+            // Even after a refusal, what it starts may deserve a stricter one.
+            self.scope.wrapping.settled = self.decide(call, standing).or(Some(Ground::Probe));
+        }
+        let is_activation = standing.allowed_by.is_some_and(|rule| rule.origin.layer == Layer::BuiltIn);
+        self.is_altered |= program.in_shell && is_runner && !is_activation;
+        self.repeats |= name.text == "trap";
+        let outer = self.scope.clone();
+        if !program.in_shell {
+            self.scope.functions = Rc::default();
+        }
+        for (name, value) in call.assignments.iter().filter_map(|&at| programs::assignment(&call.args[at])) {
+            self.assign(name, &value, true)?;
+        }
+        let is_plain = reach.is_plain
+            && !is_runner
+            && is_itself
+            && (program.plain || (program.assigns && call.is_bare()));
+        let inner = Reach { is_direct: false, is_plain, ..reach };
+        match launch {
+            Launch::Command(args) | Launch::Run(args) => self.nested(|judge| judge.invoke(&args, inner))?,
+            Launch::Script(script) => self.inner_script(&script)?,
+            Launch::Stdin => match input(reach.command, reach.feeder) {
+                Some(script) => self.inner_script(&script)?,
+                None => self.unknown_code(&Wanted::shown(call.args)),
+            },
+        }
+        if !program.in_shell {
+            self.scope = outer;
+        } else if name.text == "trap" {
+            (self.scope.cwd, self.scope.functions) = (outer.cwd, outer.functions);
+        }
+        Ok(())
+    }
+
+    fn inner_script(&mut self, script: &Arg) -> Parsed<()> {
+        if script.is_known() {
+            return self.nested(|judge| judge.script(&script.text));
+        }
+        // An expansion could add any command. Those that the text does show are still held to the rules.
+        self.unknown_code(&script.text);
+        let text = script.filled("${_}");
+        match crate::shell::parse(&text.into(), &mut self.budget) {
+            Ok(list) => self.nested(|judge| judge.list(&list, false)),
+            Err(crate::shell::ParseError::Syntax { .. }) => Ok(()),
+            Err(limit) => Err(limit),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Step one of a request: the decision on its text.
+//!
+//! The judge gives an early, clear answer and enforces authority. Safety never rests on it: whatever
+//! it lets through still runs confined, and is judged again by its effects.
+
+mod checks;
+mod decide;
+mod invoke;
+mod permit;
+mod scope;
+mod secrets;
+mod spelling;
+mod validate;
+mod walk;
+
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+pub(crate) use validate::command_entry;
+pub use validate::validate;
+use walk::Judge;
+
+use crate::shell::{self, ParseError};
+use crate::{Authority, Decision, Policy, RelPath, Role, Runs};
+
+/// Where a text would run.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub workspace: &'a Path,
+    pub cwd: &'a Path,
+    pub home: &'a Path,
+    /// The index of the workspace's secrets. The judge also goes by the names that are always secret.
+    pub is_secret: &'a dyn Fn(&RelPath) -> bool,
+}
+
+impl Place<'_> {
+    /// For a text that is judged apart from any workspace.
+    fn nowhere() -> Self {
+        let workspace = Path::new("/workspace");
+        Self { workspace, cwd: workspace, home: Path::new("/home"), is_secret: &|_| false }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Judgement {
+    /// Every simple command, in order.
+    pub commands: Vec<Judged>,
+    /// The strictest refusal. With one, nothing in the text may run.
+    pub refusal: Option<Refusal>,
+    /// Where the grant's checks stand, in order and never overlapping.
+    pub checks: Vec<CheckSite>,
+    /// The text's exit code is that of its one real command.
+    pub own_exit: bool,
+    /// The text is this exact check, alone but for `cd`, `2>&1`, `| head` and `| tail`.
+    pub only_check: Option<usize>,
+}
+
+/// One simple command. It may run only if its decision is `allow`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Judged {
+    pub text: String,
+    pub decision: Decision,
+    pub rule: String,
+    /// `file:line`, `grant`, or `built-in` for a decision that is no rule's.
+    pub origin: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub rule: String,
+    /// The refused command, without its wrappers, and cut short if it is long.
+    pub command: String,
+    /// One or more sentences.
+    pub reason: String,
+    pub next: Next,
+}
+
+/// What gets past a refusal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Next {
+    /// These grant flags, as separate words.
+    Amend(Vec<String>),
+    /// A human's choice that no grant can make.
+    AskParent,
+    /// Another command: the obstacle is technical.
+    Rephrase,
+}
+
+/// A stretch of the text that runs a check, and that a child shell can run with the same meaning.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckSite {
+    /// An index in the grant's checks.
+    pub check: usize,
+    pub span: Range<usize>,
+    /// It has no added arguments, runs in the check's folder, and nothing in the text could alter it.
+    pub exact: bool,
+    /// Nothing after it in the text could edit.
+    pub after_edits: bool,
+}
+
+/// Decides whether a grant may run `text`. Both `explain` and `run` call this.
+pub fn judge(policy: &Policy, authority: &Authority, place: &Place, text: &str) -> Judgement {
+    let refused = |rule: &str, reason: String, next| {
+        let refusal = Refusal { rule: rule.into(), command: decide::shortened(text), reason, next };
+        let (text, rule) = (refusal.command.clone(), rule.into());
+        let commands =
+            vec![Judged { text, decision: Decision::Forbid, rule, origin: decide::BUILT_IN.into() }];
+        Judgement { commands, refusal: Some(refusal), ..Judgement::default() }
+    };
+    let role = match policy.role(&authority.role) {
+        Ok(role) => role,
+        Err(error) => return refused("role", format!("The policy has an {error}."), Next::AskParent),
+    };
+    if role.runs == Runs::Nothing {
+        let reason = format!("The role {} runs no commands. Use read, grep and glob.", authority.role);
+        return refused("role", reason, Next::Rephrase);
+    }
+    let limits = &policy.settings().limits;
+    if text.len() as u64 > limits.request_bytes {
+        let reason =
+            format!("The text is over {} bytes (limits.request_bytes). Split it.", limits.request_bytes);
+        return refused("limit", reason, Next::Rephrase);
+    }
+    let (rule, reason) = match read(policy, authority, role, place, &text.into()) {
+        Ok(judgement) => return judgement,
+        Err(error @ ParseError::Syntax { .. }) => {
+            ("syntax", format!("The text cannot be parsed as Bash: {error}."))
+        }
+        Err(ParseError::TooDeep) => {
+            let levels = limits.nesting.min(shell::MAX_NESTING);
+            ("limit", format!("The text nests more than {levels} levels deep (limits.nesting). Flatten it."))
+        }
+        Err(ParseError::TooLarge) => ("limit", "The text has too many commands and words. Split it.".into()),
+    };
+    refused(rule, reason, Next::Rephrase)
+}
+
+fn read(
+    policy: &Policy,
+    authority: &Authority,
+    role: &Role,
+    place: &Place,
+    text: &Rc<str>,
+) -> shell::Parsed<Judgement> {
+    let permits = permit::of_grant(authority, role);
+    let checks = checks::of_grant(authority);
+    let new = || Judge::new(policy, authority, role, place, text).with_grant(&permits, &checks);
+    let mut judge = new();
+    let list = shell::parse(text, &mut judge.budget)?;
+    judge.list(&list, true)?;
+    // A loop, a function or a trap can run a command again after a later one has set `PATH`.
+    if judge.repeats && judge.refusal.is_none() && !judge.steering.is_empty() {
+        let steering = std::mem::take(&mut judge.steering);
+        judge = new();
+        judge.scope.variables = Rc::new(steering);
+        judge.list(&list, true)?;
+    }
+    let sites = if judge.refusal.is_none() { judge.finished_sites() } else { Vec::new() };
+    Ok(Judgement {
+        own_exit: checks::has_own_exit(&list),
+        only_check: checks::only_check(&list, text, &sites, &checks),
+        checks: sites,
+        commands: judge.commands,
+        refusal: judge.refusal.map(|(_, refusal)| refusal),
+    })
+}
+
+/// The indexes of the rules that match some command in `text`, for any role.
+pub(crate) fn matching_rules(policy: &Policy, text: &str) -> shell::Parsed<Vec<usize>> {
+    let (authority, role, source) = (Authority::default(), Role::default(), text.into());
+    let place = Place::nowhere();
+    let mut judge = Judge::new(policy, &authority, &role, &place, &source);
+    judge.matched = Some(Vec::new());
+    let list = shell::parse(&source, &mut judge.budget)?;
+    judge.list(&list, true)?;
+    Ok(judge.matched.unwrap_or_default())
+}
