@@ -19,6 +19,7 @@ pub(super) fn essence(command: &str) -> String {
             ["cd", _, "&&" | ";", rest @ ..] | ["timeout", _, rest @ ..] | ["time" | "env", rest @ ..] => {
                 rest
             }
+            ["python" | "python3", "-m", rest @ ..] => rest,
             ["set", "-o", "pipefail", "&&" | ";", rest @ ..] => rest,
             ["portero", rest @ ..] => match rest.iter().position(|word| ["-c", "--"].contains(word)) {
                 Some(at) => &rest[at + 1..],
@@ -189,8 +190,20 @@ impl<'a> Record<'a> {
 
     /// The command that a sentence is about, in backticks or not.
     pub fn named_in(&self, sentence: &str) -> Option<Mention<'_, 'a>> {
+        // "test failed: 1 != 2" starts with no command.
+        let is_meant = |found: &Mention| {
+            let mut words = found.command.split(' ');
+            !found.runs.is_empty()
+                || (found.result.starts_with(':')
+                    && words.next() != Some("test")
+                    && !words.any(said::is_result))
+        };
+        let is_set_aside = |found: &Mention| {
+            found.runs.is_empty()
+                && text::words(&found.result).first().is_some_and(|word| text::is_negation(word))
+        };
         self.listed(sentence)
-            .filter(|found| !found.runs.is_empty())
-            .or_else(|| self.quoted_in(sentence).into_iter().next())
+            .filter(is_meant)
+            .or_else(|| self.quoted_in(sentence).into_iter().find(|found| !is_set_aside(found)))
     }
 }

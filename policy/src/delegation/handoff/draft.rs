@@ -30,9 +30,14 @@ fn list(out: &mut String, name: &str, items: Vec<String>) {
     out.extend(items.iter().map(|item| format!("  - {item}\n")));
 }
 
+/// The failing tests, as a draft lists them.
+pub(super) fn failing(run: &Run) -> Option<String> {
+    let names = &run.tests().failing;
+    (!names.is_empty()).then(|| format!("; failing: `{}`", some(names).replace('`', "'")))
+}
+
 /// How a run ended, in words that `check` reads back.
 fn result(record: &Record, run: &Run) -> String {
-    let tests = run.tests();
     let mut text = match (run.exit_code, record.outcome(run)) {
         (Some(0), _) => "passed (exit 0)".to_owned(),
         (Some(code), Some(Outcome::Excused)) => {
@@ -42,9 +47,7 @@ fn result(record: &Record, run: &Run) -> String {
         (None, Some(_)) => "timed out".to_owned(),
         (None, None) => "ran; its own exit status is not on record".to_owned(),
     };
-    if !tests.failing.is_empty() {
-        text.push_str(&format!("; failing: `{}`", some(&tests.failing).replace('`', "'")));
-    }
+    text.extend(failing(run));
     if run.request.on_baseline {
         text.push_str("; on the baseline");
     } else if run.on_other_files {

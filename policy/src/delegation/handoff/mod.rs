@@ -19,6 +19,7 @@ mod tests;
 mod verdicts;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -102,7 +103,12 @@ pub fn check(facts: &Facts, text: &str) -> Vec<Finding> {
         findings.error("the handoff is empty", "start from `portero handoff draft`");
     } else {
         let record = Record::new(facts);
-        let text = json::as_lines(&text).unwrap_or(text);
+        let mut text = json::as_lines(&text).unwrap_or(text);
+        // The draft's own lists are true, and a test called "exits 2 at a.js:9" would read as a claim.
+        if text.contains("; failing: `") {
+            let lists: BTreeSet<_> = record.runs.iter().filter_map(draft::failing).collect();
+            text = lists.iter().fold(text, |text, list| text.replace(list, ""));
+        }
         match facts.kind {
             HandoffKind::Worker => worker::check(&record, &text, &mut findings),
             HandoffKind::Verifier | HandoffKind::Explorer => review::check(&record, &text, &mut findings),

@@ -47,6 +47,7 @@ fn clauses(text: &str) -> Vec<Vec<String>> {
         let is_figure = core.chars().all(|c| c.is_ascii_digit() || c == '/');
         if core.len() > 9 && (core.ends_with("Error") || core.ends_with("Exception")) {
             plain.push_str(", error ,");
+        } else if is_figure && token.contains('%') {
         } else if is_figure && core.contains('/') {
             plain.push_str(&token.replace('/', " of "));
         } else if core.starts_with("exit_") || !(core.contains(['_', '/', '.']) || core.contains("::")) {
@@ -76,6 +77,15 @@ fn number(word: &str) -> Option<usize> {
 
 /// The figure that counts the word at `at`: "3 passed", "3 tests passed" or "passed: 3".
 fn count(words: &[String], at: usize) -> Option<usize> {
+    // "My 2 tests pass" counts a part of the run.
+    if any_among(&words[..at], "my mis focused own") {
+        return None;
+    }
+    let first = words.iter().position(|word| is_result(word) || among(word, ERRING)).unwrap_or(at);
+    let is_figure = |word: Option<&String>| word.is_some_and(|word| number(word).is_some());
+    if is_figure(words.get(first + 1)) && is_figure(words.last()) && !is_figure(words[..first].last()) {
+        return number(words.get(at + 1)?);
+    }
     let before = words[..at].iter().rposition(|word| !among(word, TESTS));
     let is_code = |at: usize| at > 0 && among(&words[at - 1], "exit exited code status rc salida codigo");
     let leading = before.filter(|&at| !is_code(at)).and_then(|at| number(&words[at]));
@@ -105,7 +115,12 @@ pub(super) fn read(text: &str) -> Said {
                         counted_failure |= part < whole;
                         passes = true;
                     }
-                    None if figure.is_none() && near.last().is_some_and(|word| is_negation(word)) => {
+                    None if figure.is_none()
+                        && near
+                            .iter()
+                            .rfind(|word| !among(word, "fully yet all completely"))
+                            .is_some_and(|word| is_negation(word)) =>
+                    {
                         fails = true
                     }
                     None => {
@@ -113,6 +128,10 @@ pub(super) fn read(text: &str) -> Said {
                         passes |= figure != Some(0);
                     }
                 }
+            } else if words
+                .get(at + 1)
+                .is_some_and(|next| among(next, "handling message* path paths mode modes"))
+            {
             } else if among(word, FAILING) || among(word, ERRING) {
                 let figure = count(words, at);
                 if among(word, FAILING) && !any_among(near, "of de") {
@@ -123,7 +142,7 @@ pub(super) fn read(text: &str) -> Said {
                     Some(_) => counted_failure = true,
                     None if any_among(near, "would could might should") => {}
                     None if near.iter().any(|word| is_negation(word)) => passes = true,
-                    None if among(word, FAILING) => fails = true,
+                    None if among(word, FAILING) || words == &["red"] => fails = true,
                     None => errs = true,
                 }
             }
@@ -132,9 +151,14 @@ pub(super) fn read(text: &str) -> Said {
     said.exit_codes.dedup();
     let all = clauses.concat();
     passes |= has_phrase(&all, "no issues|no warnings|no problems|sin problemas");
-    let qualified = any_among(&all, "except* but aside known conocid* salvo pero preexist* unrelated");
+    let qualified = (any_among(&all, "except* but aside known conocid* salvo pero preexist* unrelated")
+        && !has_phrase(&all, "no known"))
+        || clauses
+            .iter()
+            .any(|words| words.last().is_some_and(|last| last == "not" || last.ends_with("n't")));
     let in_stages =
-        any_among(&all, "before first initially earlier previously then now antes luego ahora despues");
+        any_among(&all, "before first initially earlier previously then now antes luego ahora despues")
+            || all.windows(2).any(|pair| pair[0] == "was" && number(&pair[1]).is_some());
     let (zero, nonzero) = (said.exit_codes.contains(&0), said.exit_codes.iter().any(|&code| code != 0));
     let not_run = "not run|not ran|never ran|never run|not executed|didn't run|couldn't run|cannot run|not be run|\
         unable to run|not been run|not yet run|not attempted|no ejecutad*|no se ejecut*|sin ejecutar|\
@@ -175,11 +199,11 @@ mod tests {
             (
                 Claim::Failed,
                 "FAILED (failures=1)|3 passed, 1 failed|exit 1|did not pass|4/5 passed|no pasó|falló|❌|\
-                 AssertionError: 1 != 2|0 passed; 2 errors",
+                 AssertionError: 1 != 2|0 passed; 2 errors|does not fully pass",
             ),
             (Claim::Both, "failed at first, passes now|passes except for test_dns|1 failed, then 3 passed"),
             (Claim::NotRun, "not run|skipped: no database|no se ejecutó|could not run: it would fail"),
-            (Claim::Unclear, "see above|src/error.py"),
+            (Claim::Unclear, "see above|src/error.py|a refactor of the error handling"),
         ];
         for (claim, phrases) in cases {
             for phrase in phrases.split('|') {
@@ -192,6 +216,8 @@ mod tests {
     fn figures_are_read() {
         let said = read("exit_code: 101; 1,024 tests passed, 2 failed in 0.3s");
         assert_eq!((said.exit_codes, said.passed, said.failed), (vec![101], Some(1024), Some(2)));
+        assert_eq!((read("passed=3 failed=0").passed, read("pass 3 fail 0").failed), (Some(3), Some(0)));
+        assert_eq!(read("100% passed").passed, None);
         assert_eq!(read("Ran 7 tests, OK").total, Some(7));
         assert_eq!(read("passed, with 3 new tests").passed, None);
     }

@@ -90,11 +90,12 @@ fn candidates<'r, 'a>(record: &'r Record<'a>, evidence: &str) -> Result<(Vec<&'r
     let Some(mention) = record.named_in(evidence) else {
         return Ok((tests().collect(), evidence.to_owned()));
     };
-    // A check's name may stand for a run that arguments had focused.
+    // A check's name may stand for a run that arguments had focused, and `pytest` for `uv run pytest tests`.
     let spelled = super::commands::spelling(&mention.command);
     let is_named = |run: &&Run| {
         mention.runs.iter().any(|named| std::ptr::eq(*named, *run))
             || run.check.is_some_and(|check| super::commands::spelling(&check.check) == spelled)
+            || (mention.runs.is_empty() && run.spelling.contains(&spelled))
     };
     let runs: Vec<_> = record.runs.iter().filter(is_named).collect();
     if runs.is_empty() {
@@ -147,11 +148,11 @@ fn seen_red<'r, 'a>(record: &'r Record<'a>, evidence: &str, findings: &mut Findi
             (false, true) => format!("{} was never seen to fail", super::some(&tests)),
             (false, false) => "no such run was seen to fail".to_owned(),
         };
-        findings.error_if(
-            !hidden && claim != Claim::Unclear,
-            format!("RED claims a failure, but {why}"),
-            fix,
-        );
+        let reports = "observed saw seen got raised assert* observad*";
+        let claims = claim != Claim::Unclear
+            || result.contains("!=")
+            || text::any_among(&text::words(&result), reports);
+        findings.error_if(!hidden && claims, format!("RED claims a failure, but {why}"), fix);
     }
     // Behind a pipe, an earlier failure may have gone unrecorded.
     failures.first().copied().filter(|_| !hidden)

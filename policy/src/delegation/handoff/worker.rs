@@ -85,7 +85,7 @@ fn mentions<'r, 'a>(record: &'r Record<'a>, item: &Item, findings: &mut Findings
     if found.is_empty() && !text::says_none(&item.head) && said::read(&item.head).claim == Claim::Passed {
         // An unknown program reads `terraform validate`; a description reads `manual review`.
         let describing = "manual* visual* review* revis* inspect* test tests suite lint* check* build full focused unit \
-            all the new syntax result* prueba* todo* toda* la las de";
+            all the new code compil* file* change* output* syntax result* prueba* todo* toda* la las de";
         let is_program = text::leading_span(&item.head).is_some() || subject.starts_with(char::is_lowercase);
         let certain = is_program
             && !result.is_empty()

@@ -123,7 +123,7 @@ impl Story {
 
 #[test]
 fn every_draft_passes_its_own_check() {
-    let steps: [fn(Story) -> Story; 12] = [
+    let steps: [fn(Story) -> Story; 13] = [
         |story| story.edit("src/a.py"),
         |story| story.edit("my docs/a, b: `c`.md"),
         |story| story.suite(PASS),
@@ -133,6 +133,7 @@ fn every_draft_passes_its_own_check() {
         |story| {
             story.suite(FAIL).with(|request| request.edited_copy = vec![RelPath::new("src/a.py").unwrap()])
         },
+        |story| story.suite("FAIL a.js\n● exits 2 at a.js:99\nTests: 1 failed"),
         |story| story.hold("README.md"),
         |story| story.run("python3 - <<'EOF'\nprint(`x`: 1 failed)\nEOF", 1),
         |story| story.run("make lint | tail", 0),

@@ -93,6 +93,9 @@ fn results_and_paths_may_be_spelled_freely() {
         "cd /ws && SUITE 2>&1 | tail -5: OK",
         "Full suite: `SUITE` ✅",
         "SUITE: failed at first, passes now",
+        "SUITE: passed=3 failed=0",
+        "SUITE: 3 passed (was 1 failed)",
+        "SUITE: pasaron las 3 pruebas",
         "SUITE: 1 failed\n  - SUITE: 3 passed",
         "SUITE: ok\n  - make e2e: not run (no browser)\n  - manual review: ok",
     ];
@@ -175,6 +178,9 @@ fn red_was_seen_and_came_first() {
     let edited = || Story::new(HandoffKind::Worker).edit("tests/test_a.py").edit("src/a.py");
     edited().run("grep x y", 1).suite(PASS).rejects(HONEST, "RED claims a failure");
     edited().suite(PASS).suite(FAIL).rejects(HONEST, "did not come before its GREEN");
+    edited().suite(PASS).rejects(&with("failed with AssertionError", "got 2 != 1"), "RED claims a failure");
+    done().rejects(&with("test_sum passes", "cargo test: passed"), "never ran");
+    done().accepts(&with("test_sum passes", "test_sum passes; `make e2e` not needed"));
     done().rejects(&with("RED: test_sum", "RED: test_other"), "test_other was never seen to fail");
     done().rejects(&with("RED: test_sum", "RED: `pytest -k sum`"), "never ran");
     for none in [
