@@ -53,6 +53,10 @@ enum Command {
     Handoff(crate::parent::HandoffArgs),
     /// List requests from the ledger, chart them, or verify its chain
     Audit(crate::audit::Args),
+    /// Put a runtime's subagents behind the gate
+    Init(crate::runtime::init::Args),
+    /// Answer one event of a runtime; init makes the runtime call this
+    Hook(crate::runtime::hook::Args),
     /// Run, start, stop or query the daemon
     Daemon(crate::daemon::Args),
     /// Print a shell's completions, or write the man pages
@@ -76,6 +80,8 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Close(args) => crate::parent::close(args),
         Command::Handoff(args) => crate::parent::handoff(args),
         Command::Audit(args) => crate::audit::run(args),
+        Command::Init(args) => crate::runtime::init::run(args),
+        Command::Hook(args) => crate::runtime::hook::run(args),
         Command::Daemon(args) => crate::daemon::run(args),
         Command::Manual(args) => crate::manual::run(args),
     }

@@ -8,6 +8,7 @@ mod failure;
 mod flags;
 mod manual;
 mod parent;
+mod runtime;
 mod shim;
 
 use std::env;
@@ -21,6 +22,10 @@ fn main() -> ExitCode {
     let outcome = match args.get(1).and_then(|first| first.to_str()) {
         Some("__sandbox") => portero_sandbox::helper_main(),
         Some("__check") => shim::check::run(&args[2..]),
+        Some(runtime::shim::COMMAND) => runtime::shim::run(&args[2..]),
+        Some("hook") => {
+            runtime::hook::shortcut(&args[2..]).map_or_else(|| cli::run(args.clone()), runtime::hook::run)
+        }
         _ => match shim::shortcut(&args[1..]) {
             Some(outcome) => outcome,
             None => cli::run(args),

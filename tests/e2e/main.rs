@@ -2,6 +2,8 @@
 
 mod audit;
 
+mod init;
+
 use portero_tests::Fixture;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_portero");
