@@ -108,7 +108,9 @@ fn main() -> ExitCode {
     println!("seed {seed}; the input being tried is in {}", kept.path().display());
     for target in &TARGETS {
         let ((send, inputs), (done, results)) = (mpsc::channel::<String>(), mpsc::channel());
-        thread::spawn(move || inputs.iter().try_for_each(|input| done.send((target.run)(&input))));
+        thread::spawn(move || {
+            inputs.iter().inspect(|input| (target.run)(input)).try_for_each(|_| done.send(()))
+        });
         let (mut random, start, mut count) = (Random(seed), Instant::now(), 0);
         while start.elapsed() < Duration::from_secs(seconds) / TARGETS.len() as u32 {
             let input = random.mutate(target.samples);

@@ -7,6 +7,7 @@ use crate::{Change, RelPath, Verdict};
 /// One entry of a grant's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a request")]
 pub enum Event {
     /// A shell command, or an edit through a runtime's own tool.
     Request(Request),

@@ -67,7 +67,11 @@ fn pytest(lines: &[&str], _truncated: bool) -> Tests {
     let mut tests = Tests::default();
     let (mut summarized, mut verbose) = (Vec::new(), Vec::new());
     for &line in lines {
-        if let Some(rest) = line.strip_prefix("FAILED ").or_else(|| line.strip_prefix("ERROR ")) {
+        // `SUBFAILED(i=0) a.py::test_a` is one of a test's subtests.
+        let subtest = line
+            .strip_prefix("SUBFAIL")
+            .and_then(|rest| Some(&rest[rest[..rest.find(".py::")?].rfind(' ')? + 1..]));
+        if let Some(rest) = line.strip_prefix("FAILED ").or(line.strip_prefix("ERROR ")).or(subtest) {
             // A parameter may hold the " - " that starts the message.
             let message = rest.find(" - ").unwrap_or(rest.len());
             let end = if rest[..message].contains('[') {

@@ -39,6 +39,13 @@ fn a_further_failing_test_is_not_excused() {
 }
 
 #[test]
+fn a_failing_subtest_goes_by_its_tests_name() {
+    let output =
+        "SUBFAILED(i=0, j=1) a.py::T::test_s - no\nSUBFAILED[b] a.py::T::test_s - no\n2 failed in 0.1s";
+    assert_eq!(judged(output, &["test_s"]), Outcome::Excused);
+}
+
+#[test]
 fn a_name_is_matched_whole() {
     assert!(!names("test_dns", "tests/a.py::test_dns_cache"));
     assert!(!names("test_net", "tests/test_net.py::test_sum"));
