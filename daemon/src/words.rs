@@ -1,0 +1,25 @@
+//! Small pieces of the daemon's messages.
+
+use std::fmt::Display;
+
+/// The first few of `items`, and how many more there are.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 12;
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// Untrusted text on one line, without secret values, and cut to a length that reads well.
+pub fn excerpt(text: &str) -> String {
+    let text = portero_ledger::redact(text);
+    match text.char_indices().nth(160) {
+        Some((end, _)) => portero_policy::visible(&text[..end]) + "...",
+        None => portero_policy::visible(&text),
+    }
+}
+
+pub const OUTSIDE_EFFECTS: &str = "it connected to the network: effects outside the workspace remain";

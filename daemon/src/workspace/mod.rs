@@ -1,0 +1,239 @@
+//! A real workspace: its secrets, what changes in it, and what git makes of its paths.
+
+pub mod git;
+mod ignores;
+mod index;
+mod locate;
+mod mounts;
+mod secrets;
+mod watch;
+
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+use std::{io, thread};
+
+use portero_policy::Policy;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::clock::{self, FileTime};
+use crate::error::{Context, Error, Result, lock};
+pub use ignores::Ignores;
+use index::Index;
+pub use index::{carries_settings, is_secret_file};
+pub use locate::locate;
+use mounts::Mounts;
+pub use secrets::Secrets;
+pub use watch::Changed;
+use watch::Watch;
+
+pub struct Workspace {
+    pub root: PathBuf,
+    state: Mutex<Option<State>>,
+    feeds: Mutex<Vec<Weak<Mutex<Changed>>>>,
+    ignores: ignores::Cache,
+    landing: Mutex<()>,
+    used_at: AtomicU64,
+    /// Why overlayfs could not be mounted here.
+    pub overlay_refused: Mutex<Option<String>>,
+}
+
+/// What is known once the tree has been scanned.
+struct State {
+    policy: Arc<Policy>,
+    index: Index,
+    watch: Option<Watch>,
+    mounts: Mounts,
+    now: Moment,
+    /// Closing this ends the thread that keeps the event queue short.
+    _listener: Option<io::PipeWriter>,
+}
+
+/// The workspace as a request finds it.
+#[derive(Clone)]
+pub struct Moment {
+    pub secrets: Arc<Secrets>,
+    /// Changes when the folder itself or its `.git` is replaced, which a sandbox made earlier would miss.
+    pub identity: (u64, u64, Option<u64>),
+    /// The first mount inside it.
+    pub mount: Option<PathBuf>,
+    pub watched: bool,
+    /// Whatever changes after this moment has this time or a later one.
+    pub time: FileTime,
+}
+
+/// Collects what changes in the workspace, for as long as it lives.
+pub struct Feed(Arc<Mutex<Changed>>);
+
+impl Feed {
+    /// What the workspace has learned since the last call.
+    pub fn take(&self) -> Changed {
+        std::mem::take(&mut lock(&self.0))
+    }
+
+    /// Puts back what could not be dealt with.
+    pub fn add(&self, changed: &Changed) {
+        lock(&self.0).add(changed);
+    }
+}
+
+impl Workspace {
+    /// Reads nothing yet.
+    pub fn new(root: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            root,
+            state: Mutex::default(),
+            feeds: Mutex::default(),
+            ignores: ignores::Cache::default(),
+            landing: Mutex::default(),
+            used_at: clock::now_ms().into(),
+            overlay_refused: Mutex::default(),
+        })
+    }
+
+    /// Catches up with everything that was written before this call. `home` is the user's home folder.
+    pub fn refresh(self: &Arc<Self>, policy: &Arc<Policy>, home: &Path) -> Result<Moment> {
+        self.used_at.store(clock::now_ms(), Ordering::Relaxed);
+        let meta = self
+            .root
+            .symlink_metadata()
+            .cannot(format_args!("open the workspace {}", self.root.display()))?;
+        if !meta.is_dir() {
+            return Err(Error::failed(format!(
+                "the workspace {} is no longer a folder",
+                self.root.display()
+            )));
+        }
+        let git = self.root.join(".git").symlink_metadata().ok().map(|git| git.ino());
+        let identity = (meta.dev(), meta.ino(), git);
+        let mut state = lock(&self.state);
+        let mut anew = state.is_none();
+        let state = state.get_or_insert_with(|| self.start(policy));
+        anew |= state.mounts.have_changed(&self.root)
+            || state.now.identity != identity
+            || state.policy.secrets_hash() != policy.secrets_hash();
+        state.policy = policy.clone();
+        if let Some(watch) = state.watch.as_mut().filter(|_| anew) {
+            state.mounts.inside.iter().chain([&self.root]).for_each(|dir| watch.require_local(dir));
+        }
+        // Without events, only times tell an earlier change from a later one.
+        let time = if anew || state.now.watched { clock::file_time() } else { clock::next_tick() };
+        self.catch_up(state, anew);
+        if let Some(found) = state.index.resolve(&self.root, policy, home)
+            && found != state.now.secrets.found
+        {
+            state.now.secrets = Secrets::new(found);
+        }
+        let watched = state.watch.as_ref().is_some_and(|watch| watch.complete);
+        let time = if anew && !watched { clock::next_tick() } else { time };
+        let mount = state.mounts.inside.first().cloned();
+        state.now = Moment { secrets: state.now.secrets.clone(), identity, mount, watched, time };
+        if state.now.secrets.hides(Path::new("")) {
+            return Err(Error::failed(format!("cannot list the workspace {}", self.root.display())));
+        }
+        Ok(state.now.clone())
+    }
+
+    /// Brings the feeds up to date, for one who does not need the secrets.
+    pub fn poll(&self) {
+        if let Some(state) = lock(&self.state).as_mut() {
+            if state.now.watched { self.catch_up(state, false) } else { self.tell(&Changed::unknown()) }
+        }
+    }
+
+    fn catch_up(&self, state: &mut State, anew: bool) {
+        let mut changed = state.watch.as_mut().map_or_else(Changed::unknown, Watch::drain);
+        changed.unknown |= anew;
+        if changed.is_empty() {
+            return;
+        }
+        state.index.update(&self.root, &state.policy, &changed, state.watch.as_mut());
+        // The mask repeats the modes of the folders above each secret.
+        let secrets = state.now.secrets.paths();
+        let is_above_secret = |path| {
+            secrets
+                .range::<portero_policy::RelPath, _>(path..)
+                .next()
+                .is_some_and(|next| next.starts_with(path))
+        };
+        if changed.unknown || changed.folders.iter().chain(&changed.paths).any(is_above_secret) {
+            state.now.secrets = Secrets::new(state.now.secrets.found.clone());
+        }
+        self.tell(&changed);
+    }
+
+    fn tell(&self, changed: &Changed) {
+        lock(&self.feeds).retain(|feed| feed.upgrade().inspect(|feed| lock(feed).add(changed)).is_some());
+    }
+
+    fn start(self: &Arc<Self>, policy: &Arc<Policy>) -> State {
+        let watch = Watch::new();
+        State {
+            policy: policy.clone(),
+            index: Index::default(),
+            _listener: watch
+                .as_ref()
+                .and_then(|watch| listen(Arc::downgrade(self), watch.events.clone()).ok()),
+            watch,
+            mounts: Mounts::new(&self.root),
+            now: Moment {
+                secrets: Arc::default(),
+                identity: (0, 0, None),
+                mount: None,
+                watched: true,
+                time: 0,
+            },
+        }
+    }
+
+    pub fn subscribe(&self) -> Feed {
+        let feed = Arc::default();
+        let mut feeds = lock(&self.feeds);
+        feeds.retain(|feed| feed.strong_count() > 0);
+        feeds.push(Arc::downgrade(&feed));
+        Feed(feed)
+    }
+
+    pub fn ignores<'a>(&'a self, policy: &'a Policy, home: &'a Path) -> Ignores<'a> {
+        Ignores::new(&self.root, &self.ignores, policy, home)
+    }
+
+    /// Held from reading the files that a landing will replace until it is over.
+    pub fn lock_landing(&self) -> MutexGuard<'_, ()> {
+        lock(&self.landing)
+    }
+
+    pub fn is_awake(&self) -> bool {
+        lock(&self.state).is_some()
+    }
+
+    /// Gives the watches and the index back if no request has come since `time`, in milliseconds.
+    pub fn rest_if_unused_since(&self, time: u64) {
+        if self.used_at.load(Ordering::Relaxed) < time && lock(&self.state).take().is_some() {
+            self.tell(&Changed::unknown());
+        }
+    }
+}
+
+/// Reads events in batches while no request does, so that a build does not overflow the queue.
+fn listen(workspace: Weak<Workspace>, events: Arc<OwnedFd>) -> io::Result<io::PipeWriter> {
+    let (stop, keep) = io::pipe()?;
+    thread::Builder::new().name("watch".into()).spawn(move || {
+        loop {
+            let mut watched = [PollFd::new(&events, PollFlags::IN), PollFd::new(&stop, PollFlags::IN)];
+            let _ = poll(&mut watched, None);
+            if !watched[1].revents().is_empty() {
+                return;
+            }
+            thread::sleep(Duration::from_millis(100));
+            let Some(workspace) = workspace.upgrade() else { return };
+            if let Some(state) = lock(&workspace.state).as_mut() {
+                workspace.catch_up(state, false);
+            }
+        }
+    })?;
+    Ok(keep)
+}
