@@ -1,0 +1,214 @@
+//! Sorts what a command touched into real changes, by-products, and files that are as they were.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::Metadata;
+use std::io;
+use std::path::Path;
+
+use portero_policy::{RelPath, Surface, decode, encode};
+
+use super::{Node, Root, Rules, Step};
+use crate::disk;
+use crate::workspace::Ignores;
+
+#[derive(Default)]
+pub struct Sorted {
+    /// In the order of their paths.
+    pub steps: Vec<Step>,
+    /// The topmost by-products that changed.
+    pub private: BTreeSet<RelPath>,
+    /// Those of `private` that are no build caches.
+    pub generated: BTreeSet<RelPath>,
+    /// Ignored files of the workspace whose edit or deletion stays private, build caches aside.
+    pub shadowed: Vec<RelPath>,
+    /// Files and by-products that were touched and equal the workspace's.
+    pub unchanged: BTreeSet<RelPath>,
+}
+
+/// A by-product that holds some path.
+#[derive(Clone)]
+struct Private {
+    top: RelPath,
+    is_cache: bool,
+}
+
+pub struct Sorter<'a> {
+    rules: &'a Rules<'a>,
+    ignores: Ignores<'a>,
+    workspace: Root,
+    /// Where the view's own files are.
+    tree: &'a Path,
+    /// The ignored paths that the parent named.
+    named: Option<Surface>,
+    folders: HashMap<RelPath, Option<Private>>,
+    steps: BTreeMap<RelPath, Step>,
+    sorted: Sorted,
+}
+
+impl<'a> Sorter<'a> {
+    pub fn new(rules: &'a Rules<'a>, tree: &'a Path) -> io::Result<Self> {
+        Ok(Self {
+            rules,
+            ignores: rules.ignores(),
+            workspace: Root::open(&rules.workspace.root)?,
+            tree,
+            named: None,
+            folders: HashMap::new(),
+            steps: BTreeMap::new(),
+            sorted: Sorted::default(),
+        })
+    }
+
+    pub fn finish(mut self) -> Sorted {
+        self.sorted.steps = self.steps.into_values().collect();
+        self.sorted.unchanged.retain(|path| !self.sorted.private.contains(path));
+        self.sorted
+    }
+
+    /// The view has `meta` at `path`. Returns whether what lies beneath it matters.
+    pub fn present(&mut self, path: &RelPath, meta: &Metadata) -> io::Result<bool> {
+        // Even `git diff` rewrites the index of a repository inside the workspace.
+        if path.ends_with(".git/index") && self.workspace.lstat(path)?.is_some() {
+            return Ok(false);
+        }
+        let private = self.by_product(path, meta.is_dir())?;
+        let there = self.workspace.lstat(path)?;
+        if let Some(private) = private.clone().filter(|private| private.is_cache || there.is_none()) {
+            self.keep_private(private);
+            return Ok(false);
+        }
+        let old = there.map_or(Ok(Node::Absent), |(entry, meta)| Node::read(&entry.path, &meta))?;
+        let mut new = Node::read(&self.tree.join(path), meta)?;
+        // On the landlock tier the command knows the workspace by its copy's path.
+        if let Node::Link { target } = &mut new
+            && let Ok(rest) = Path::new(&decode(target)).strip_prefix(self.tree)
+        {
+            *target = encode(self.rules.workspace.root.join(rest).as_os_str());
+        }
+        let step = Step { path: path.clone(), old, new };
+        match private {
+            // What is written over a secret is a change even if equal, or the answer would confirm a guess.
+            _ if step.old == step.new && !self.rules.secrets.hides(path) => {
+                if !meta.is_dir() || private.is_some() {
+                    self.sorted.unchanged.insert(private.map_or(step.path, |private| private.top));
+                }
+            }
+            Some(private) => {
+                self.sorted.shadowed.push(step.path);
+                self.keep_private(private);
+            }
+            None => {
+                if step.old.is_folder() && !meta.is_dir() {
+                    self.delete_children(path)?;
+                }
+                self.steps.insert(path.clone(), step);
+            }
+        }
+        Ok(meta.is_dir())
+    }
+
+    /// The view has nothing at `path`.
+    pub fn gone(&mut self, path: &RelPath) -> io::Result<()> {
+        let Some((_, meta)) = self.workspace.lstat(path)?.filter(|_| !self.rules.secrets.hides(path)) else {
+            self.sorted.unchanged.insert(path.clone());
+            return Ok(());
+        };
+        match self.by_product(path, meta.is_dir())? {
+            Some(private) => {
+                self.sorted.shadowed.extend((!private.is_cache).then(|| path.clone()));
+                self.keep_private(private);
+                Ok(())
+            }
+            None => self.delete(path),
+        }
+    }
+
+    /// The view's `folder` was made anew: of the workspace's entries, only those that it has are left.
+    pub fn remade(&mut self, folder: &RelPath) -> io::Result<()> {
+        for child in self.workspace.children(folder)? {
+            if disk::lstat(&self.tree.join(&child))?.is_none() {
+                self.gone(&child)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn delete(&mut self, path: &RelPath) -> io::Result<()> {
+        // The command never saw a secret, so it did not delete one.
+        if !self.rules.secrets.hides(path) {
+            let old = self.workspace.node(path)?;
+            self.steps.insert(path.clone(), Step { path: path.clone(), old, new: Node::Absent });
+            self.delete_children(path)?;
+        }
+        Ok(())
+    }
+
+    fn delete_children(&mut self, folder: &RelPath) -> io::Result<()> {
+        self.workspace.children(folder)?.iter().try_for_each(|child| self.delete(child))
+    }
+
+    fn keep_private(&mut self, private: Private) {
+        if !private.is_cache {
+            self.sorted.generated.insert(private.top.clone());
+        }
+        self.sorted.private.insert(private.top);
+    }
+
+    /// The topmost by-product that is `path` or holds it.
+    fn by_product(&mut self, path: &RelPath, is_dir: bool) -> io::Result<Option<Private>> {
+        let Some(folder) = path.folder() else { return Ok(None) };
+        if !self.folders.contains_key(&folder) {
+            let found = self.by_product(&folder, true)?;
+            self.folders.insert(folder.clone(), found);
+        }
+        if let Some(above) = &self.folders[&folder] {
+            // Writing over a secret is held wherever it lies, build caches aside.
+            return Ok((above.is_cache || !self.rules.secrets.hides(path)).then(|| above.clone()));
+        }
+        let is_tagged = is_dir && self.is_tagged_cache(path);
+        if !(is_tagged || self.ignores.is_ignored(path, is_dir)) || self.ignores.is_tracked(path)? {
+            return Ok(None);
+        }
+        let stays = if self.rules.is_protected(path, (!is_dir).then(|| self.tree.join(path)).as_deref()) {
+            self.ignores.is_ignored(&folder, true) && self.workspace.lstat(path)?.is_none()
+        } else {
+            let named = self.named();
+            !(named.covers(path) || is_dir && named.may_cover_beneath(path))
+        };
+        let is_cache = is_tagged || self.rules.policy.is_build_cache(path);
+        Ok(stays.then(|| Private { top: path.clone(), is_cache }))
+    }
+
+    /// A cache marks itself with this file. A command cannot turn a folder of the user's into one.
+    fn is_tagged_cache(&self, folder: &RelPath) -> bool {
+        let tag = folder.child("CACHEDIR.TAG");
+        let home = if self.workspace.is_folder(folder) { &self.rules.workspace.root } else { self.tree };
+        home.join(tag).symlink_metadata().is_ok()
+    }
+
+    fn named(&mut self) -> &Surface {
+        self.named.get_or_insert_with(|| {
+            let authority = self.rules.authority;
+            let ignored = authority.surface.iter().filter(|entry| names_ignored(&mut self.ignores, entry));
+            let entries: Vec<_> = ignored.chain(&authority.outputs).cloned().collect();
+            Surface::new(if self.rules.lands() { &entries } else { &[] }).unwrap_or_default()
+        })
+    }
+}
+
+/// Whether a surface entry is itself ignored, as `dist/`, `dist/**` and `src/*.gen.ts` may be.
+fn names_ignored(ignores: &mut Ignores<'_>, entry: &String) -> bool {
+    let anchors = Surface::new(std::slice::from_ref(entry)).map(|alone| alone.anchors()).unwrap_or_default();
+    let spelled = RelPath::new(entry).filter(|path| path.name() != "*" && path.name() != "**");
+    spelled.is_some_and(|path| ignores.is_ignored(&path, false))
+        || anchors
+            .iter()
+            .any(|anchor| ignores.is_ignored(anchor, true) && !ignores.is_tracked(anchor).unwrap_or(true))
+}
+
+/// Whether a file at `path` would land, as opposed to staying private as a by-product.
+pub fn would_land(rules: &Rules<'_>, path: &RelPath) -> bool {
+    let found =
+        Sorter::new(rules, &rules.workspace.root).and_then(|mut sorter| sorter.by_product(path, false));
+    found.is_ok_and(|private| private.is_none())
+}
