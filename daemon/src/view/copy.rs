@@ -1,0 +1,294 @@
+//! A real copy of the workspace, for the tiers without overlayfs. Only what changed is brought over.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::fs::{self, File, FileTimes, Metadata};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use portero_policy::RelPath;
+
+use super::kept::Kept;
+use super::layer::make_parents;
+use crate::change::is_staging_name;
+use crate::clock::{self, changed_at};
+use crate::disk::{self, Scratch, Trash, Unlocked};
+use crate::workspace::{Changed, Feed, Secrets, Workspace, git};
+
+type Entries = HashMap<Box<OsStr>, Entry>;
+
+/// One path of the copy, as it was last seen.
+#[derive(Default)]
+struct Entry {
+    /// The stamp of the workspace's file that it equals; 0 if there is none.
+    source: u64,
+    own: u64,
+    #[expect(clippy::box_collection, reason = "most entries are files, and pay one word for this")]
+    children: Option<Box<Entries>>,
+}
+
+fn stamp(meta: &Metadata) -> u64 {
+    let content = (!meta.is_dir()).then(|| (meta.len(), meta.mtime(), meta.mtime_nsec(), changed_at(meta)));
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((meta.ino(), meta.mode(), content)) | 1
+}
+
+/// What a command did to a copy, each folder before its content. `None` is a deletion.
+pub type Touched = Vec<(RelPath, Option<Metadata>)>;
+
+pub struct Copy {
+    pub holder: Arc<Scratch>,
+    pub dir: PathBuf,
+    source: PathBuf,
+    /// Commands use it at its own path.
+    in_place: bool,
+    entries: Entries,
+    feed: Feed,
+    secrets: Arc<Secrets>,
+    trash: Trash,
+}
+
+impl Copy {
+    /// An empty one, which the first `sync` fills.
+    pub fn new(workspace: &Workspace, trash: &Trash, in_place: bool) -> io::Result<Self> {
+        let holder = trash.folder()?;
+        let dir = holder.join(workspace.root.file_name().unwrap_or_default());
+        fs::create_dir(&dir)?;
+        let (holder, source, feed) = (holder.into(), workspace.root.clone(), workspace.subscribe());
+        feed.add(&Changed::unknown());
+        let (entries, secrets, trash) = (Entries::new(), Arc::default(), trash.clone());
+        Ok(Self { holder, dir, source, in_place, entries, feed, secrets, trash })
+    }
+
+    /// Has the next `sync` compare everything.
+    pub fn reset(&self) {
+        self.feed.add(&Changed::unknown());
+    }
+
+    /// Makes the copy equal the workspace without its secrets, except where `kept` holds.
+    pub fn sync(
+        &mut self,
+        secrets: &Arc<Secrets>,
+        kept: &Kept,
+        mut redo: BTreeSet<RelPath>,
+    ) -> io::Result<()> {
+        let mut changed = self.feed.take();
+        redo.extend(secrets.paths().symmetric_difference(self.secrets.paths()).cloned());
+        self.secrets = secrets.clone();
+        // An edit through one name of a file raises no event for its other names.
+        let has_more_names = |path: &RelPath| {
+            self.source.join(path).symlink_metadata().is_ok_and(|m| m.is_file() && m.nlink() > 1)
+        };
+        changed.unknown |= changed.paths.iter().any(has_more_names);
+        redo.append(&mut changed.paths);
+        let mut sync = Sync {
+            copy: &self.dir,
+            source: &self.source,
+            in_place: self.in_place,
+            secrets,
+            kept,
+            trash: &self.trash,
+            wrote: false,
+        };
+        disk::set_mode(&self.dir, 0o700)?;
+        if changed.unknown {
+            sync.folder(&RelPath::default(), &mut self.entries)?;
+        }
+        for path in redo.iter().filter(|path| !path.is_root()) {
+            sync.path(path, &mut self.entries)?;
+        }
+        for folder in changed.folders.iter().filter(|folder| !kept.holds(folder)) {
+            if let (Some(entry), Some(meta)) =
+                (find(&mut self.entries, folder), disk::lstat(&self.source.join(folder))?)
+                && entry.children.is_some()
+                && meta.is_dir()
+            {
+                disk::imitate(&self.dir.join(folder), &meta)?;
+                entry.own = stamp(&self.dir.join(folder).symlink_metadata()?);
+            }
+        }
+        if sync.wrote {
+            // From here on, a write gives a file another stamp.
+            clock::next_tick();
+        }
+        disk::imitate(&self.dir, &self.source.metadata()?)
+    }
+
+    /// Takes over what `other`, a copy in use, keeps.
+    pub fn adopt(&mut self, other: &Path, kept: &Kept) -> io::Result<()> {
+        for top in kept.tops.keys() {
+            let Some(_unlocked) = make_parents(&self.dir, other, top)? else { continue };
+            self.trash.discard(&self.dir.join(top))?;
+            let mut folders = Vec::new();
+            // A command is at work there, so a file may be gone by the time it is copied.
+            disk::walk(&other.join(top), |path, meta| {
+                let twin = self.dir.join(path.strip_prefix(other).unwrap_or(top));
+                if meta.is_dir() {
+                    folders.extend(fs::create_dir(&twin).map(|()| (twin, meta.clone())));
+                } else {
+                    let _ = copy_entry(path, &twin, meta);
+                }
+                true
+            });
+            folders.iter().rev().try_for_each(|(folder, meta)| disk::imitate(folder, meta))?;
+        }
+        self.touched(&mut Unlocked::default())?;
+        clock::next_tick();
+        Ok(())
+    }
+
+    /// What differs from the last look.
+    pub fn touched(&mut self, unlocked: &mut Unlocked) -> io::Result<Touched> {
+        let mut touched = Touched::new();
+        unlocked.add(&self.dir, &self.dir.metadata()?)?;
+        compare(&self.dir, &RelPath::default(), &mut self.entries, unlocked, &mut touched)?;
+        if !touched.is_empty() {
+            clock::next_tick();
+        }
+        Ok(touched)
+    }
+}
+
+fn find<'a>(entries: &'a mut Entries, path: &Path) -> Option<&'a mut Entry> {
+    let mut names = path.iter();
+    let first = entries.get_mut(names.next()?);
+    names.fold(first, |entry, name| entry?.children.as_mut()?.get_mut(name))
+}
+
+fn compare(
+    top: &Path,
+    folder: &RelPath,
+    entries: &mut Entries,
+    unlocked: &mut Unlocked,
+    touched: &mut Touched,
+) -> io::Result<()> {
+    let full = top.join(folder);
+    let mut listed = 0;
+    for found in fs::read_dir(&full)? {
+        let found = found?;
+        let (name, meta) = (found.file_name(), found.metadata()?);
+        listed += 1;
+        let entry = match entries.get_mut(name.as_os_str()) {
+            Some(entry) => entry,
+            None => entries.entry(name.as_os_str().into()).or_default(),
+        };
+        if entry.own != stamp(&meta) {
+            (entry.source, entry.own) = (0, stamp(&meta));
+            touched.push((folder.child(&name), Some(meta.clone())));
+            unlocked.add(&found.path(), &meta)?;
+        }
+        if meta.is_dir() {
+            unlocked.add(&found.path(), &meta)?;
+            compare(top, &folder.child(&name), entry.children.get_or_insert_default(), unlocked, touched)?;
+        } else {
+            entry.children = None;
+        }
+    }
+    if listed != entries.len() {
+        let gone = entries.extract_if(|name, _| full.join(&**name).symlink_metadata().is_err());
+        touched.extend(gone.map(|(name, _)| (folder.child(name), None)));
+    }
+    Ok(())
+}
+
+struct Sync<'a> {
+    copy: &'a Path,
+    source: &'a Path,
+    in_place: bool,
+    secrets: &'a Secrets,
+    kept: &'a Kept,
+    trash: &'a Trash,
+    wrote: bool,
+}
+
+impl Sync<'_> {
+    /// Brings over `path`, or the first folder above it that the copy lacks.
+    fn path(&mut self, path: &RelPath, mut entries: &mut Entries) -> io::Result<()> {
+        let mut unlocked = Unlocked::default();
+        for step in path.descent() {
+            if step == *path || entries.get(step.name()).is_none_or(|entry| entry.children.is_none()) {
+                return self.entry(&step, entries);
+            }
+            let at = self.copy.join(&step);
+            unlocked.add(&at, &at.symlink_metadata()?)?;
+            entries = entries.entry(step.name().into()).or_default().children.get_or_insert_default();
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, folder: &RelPath, entries: &mut Entries) -> io::Result<()> {
+        let listed = fs::read_dir(self.source.join(folder)).into_iter().flatten().flatten();
+        let mut names: BTreeSet<Box<OsStr>> = listed.map(|entry| entry.file_name().into()).collect();
+        names.extend(entries.keys().cloned());
+        names.iter().try_for_each(|name| self.entry(&folder.child(name), entries))
+    }
+
+    fn entry(&mut self, path: &RelPath, entries: &mut Entries) -> io::Result<()> {
+        if self.kept.holds(path) {
+            return Ok(());
+        }
+        let (from, to) = (self.source.join(path), self.copy.join(path));
+        let is_shown = !self.secrets.hides(path) && !is_staging_name(path.name());
+        let meta = from
+            .symlink_metadata()
+            .ok()
+            .filter(|meta| is_shown && (meta.is_dir() || meta.is_file() || meta.is_symlink()));
+        let is_git = path.as_os_str() == ".git";
+        let is_folder = !is_git && meta.as_ref().is_some_and(Metadata::is_dir);
+        let mut entry = entries.remove(path.name()).unwrap_or_default();
+        if !is_folder && meta.as_ref().is_some_and(|meta| entry.source == stamp(meta)) {
+            entries.insert(path.name().into(), entry);
+            return Ok(());
+        }
+        if entry.own != 0 && !(is_folder && entry.children.is_some()) {
+            self.trash.discard(&to)?;
+            entry = Entry::default();
+        }
+        let Some(meta) = meta else { return Ok(()) };
+        if is_folder {
+            if entry.own == 0 { fs::create_dir(&to) } else { disk::set_mode(&to, 0o700) }?;
+            self.folder(path, entry.children.get_or_insert_default())?;
+            disk::imitate(&to, &meta)?;
+        } else {
+            // A file written within this tick could change again and keep its stamp.
+            entry.source = if changed_at(&meta) < clock::file_time() { stamp(&meta) } else { 0 };
+            self.wrote = true;
+            match if is_git { self.point_at_git(&from, &to, &meta) } else { copy_entry(&from, &to, &meta) } {
+                Err(error) if disk::is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
+                    return disk::remove(&to);
+                }
+                other => other?,
+            }
+        }
+        entry.own = stamp(&to.symlink_metadata()?);
+        entries.insert(path.name().into(), entry);
+        Ok(())
+    }
+
+    /// Git's own files stay where they are, read-only.
+    fn point_at_git(&self, from: &Path, to: &Path, meta: &Metadata) -> io::Result<()> {
+        match (self.in_place, meta.is_dir(), git::folder_of(self.source)) {
+            (false, true, _) => fs::create_dir(to),
+            (true, false, Some(git)) => {
+                fs::write(to, [b"gitdir: ", git.as_os_str().as_bytes(), b"\n"].concat())
+            }
+            (true, _, _) => symlink(from, to),
+            (false, false, _) => copy_entry(from, to, meta),
+        }
+    }
+}
+
+/// Copies a link, or a file with its mode and its time, by reflink where the file system has them.
+fn copy_entry(from: &Path, to: &Path, meta: &Metadata) -> io::Result<()> {
+    if meta.is_symlink() {
+        return symlink(fs::read_link(from)?, to);
+    }
+    let (mut source, mut target) = (disk::open_regular(from)?, File::create_new(to)?);
+    // Between files this is copy_file_range, which shares the blocks where it can.
+    io::copy(&mut source, &mut target)?;
+    target.set_times(FileTimes::new().set_modified(meta.modified()?))?;
+    disk::imitate(to, meta)
+}
