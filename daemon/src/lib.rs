@@ -1,13 +1,25 @@
 //! Portero's service: grants, views, the secrets index and landing.
+//!
+//! To follow a request, read `server::dispatch`, `call`, `run`, and then `change`.
 
-pub mod host;
+mod agents;
+mod call;
+mod change;
+mod clock;
+mod disk;
+mod error;
+mod gate;
+mod grant;
+mod handoff;
+mod host;
+mod ids;
+mod net;
+mod ops;
+mod run;
+mod server;
+mod tools;
+mod view;
+mod words;
+mod workspace;
 
-/// Why `serve` returned.
-pub enum Stopped {
-    Asked,
-    AnotherRuns,
-}
-
-pub fn serve(_: portero_protocol::Home, _detached: bool, _ready: impl FnOnce()) -> Result<Stopped, String> {
-    Err("the daemon is not built yet".into())
-}
+pub use server::{Stopped, serve};

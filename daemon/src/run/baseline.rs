@@ -1,0 +1,124 @@
+//! A verifier's second view, which holds the baseline commit and the verifier's own probe files.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+
+use portero_policy::delegation::history::Request;
+use portero_policy::{Verdict, shell};
+use portero_protocol::Connection;
+
+use super::launch::Launch;
+use super::lend::Loan;
+use crate::call::Call;
+use crate::change::{Node, Root, Source, Step};
+use crate::disk;
+use crate::error::{Context, Error, Result, lock};
+use crate::view::{View, layer};
+use crate::workspace::Changed;
+
+/// Git runs confined, because the workspace can configure it, and with an index of its own. Ignored files,
+/// such as installed dependencies, stay as they are.
+const CHECK_OUT: &str = r#"set -euo pipefail
+commit=$(git rev-parse --quiet --verify --end-of-options "$revision^{commit}") ||
+    { echo "git knows no commit $revision" >&2; exit 1; }
+GIT_INDEX_FILE=$(mktemp -u); export GIT_INDEX_FILE
+trap 'rm -f "$GIT_INDEX_FILE"' EXIT
+git -c core.splitIndex=false read-tree "$commit"
+git clean -fdq
+git update-index -q --refresh || true
+git diff-files -z --name-only --relative --ignore-submodules | git checkout-index -f -z --stdin
+"#;
+
+/// Brings `view` to the baseline commit, unless nothing has changed since it last was. Returns false if
+/// the tier turned out not to work.
+pub fn prepare(call: &Call<'_>, view: &View, like: &Launch<'_>, client: &mut Connection) -> Result<bool> {
+    let probes = call.grant.view(like.tier, false, &call.gate.trash);
+    let kept = probes.private(call.now.time).cannot("read the copy")?;
+    let files: Vec<Step> = probes
+        .edits()
+        .into_iter()
+        .filter(|step| !step.old.exists() && matches!(step.new, Node::File { .. }))
+        .collect();
+    let mut ready = lock(&call.grant.baseline_ready);
+    let mut session = view.open(&call.now.secrets, call.now.time).cannot("open the baseline's view")?;
+    let wanted = Some((session.revision, files.clone()));
+    if *ready == wanted {
+        return Ok(true);
+    }
+    let revision = call.terms.authority().baseline.as_deref().unwrap_or("HEAD");
+    let top = portero_policy::encode(call.root().as_os_str());
+    let text = format!("cd {} || exit; revision={}\n{CHECK_OUT}", shell::quote(&top), shell::quote(revision));
+    let (mut complaints, stdio) = quiet_streams().cannot("check out the baseline")?;
+    let launch = Launch { text: &text, judgement: None, loan: &Loan::default(), stdio: &stdio, ..*like };
+    let Some(ended) = launch.run(call, &session, client)? else { return Ok(false) };
+    if ended.exit.code != 0 || ended.cut.is_some() {
+        let mut why = [0; 1024];
+        let size = complaints.read(&mut why).unwrap_or(0);
+        let why = crate::words::excerpt(String::from_utf8_lossy(&why[..size]).trim());
+        return Err(Error::failed(format!(
+            "cannot check out the baseline {}: {why}",
+            crate::words::excerpt(revision)
+        )));
+    }
+    let rules = call.rules();
+    let filled = (|| {
+        for (step, kept) in files.iter().zip(kept.iter().cycle()) {
+            if let (Node::File { mode, hash }, Some(_unlocked)) =
+                (&step.new, layer::make_parents(&session.tree, &kept.dir, &step.path)?)
+            {
+                let twin = session.tree.join(&step.path);
+                disk::remove(&twin)?;
+                io::copy(
+                    &mut Source::Tree(&kept.dir).open(&step.path, hash)?,
+                    &mut File::create_new(&twin)?,
+                )?;
+                disk::set_mode(&twin, *mode)?;
+            }
+        }
+        let Some(mut sorted) = session.sort(&rules, u64::MAX / 2)? else { return Ok(false) };
+        // A secret that was committed stays hidden there too.
+        let tree = Root::open(&session.tree)?;
+        for step in sorted.steps.extract_if(.., |step| {
+            step.new.exists() && rules.is_secret(&step.path, Some(&session.tree.join(&step.path)))
+        }) {
+            let _ = fs::remove_file(tree.entry(&step.path)?.path);
+        }
+        session.keep(&sorted, true, (&Changed::default(), call.now.time))
+    })();
+    *ready = wanted.filter(|_| matches!(filled, Ok(true)));
+    if filled.cannot("fill the baseline's view")? {
+        Ok(true)
+    } else {
+        Err(Error::failed("another baseline run is in the way; try again"))
+    }
+}
+
+/// No input, and a pipe for both outputs that never makes its writer wait.
+fn quiet_streams() -> io::Result<(io::PipeReader, [OwnedFd; 3])> {
+    let (reader, writer) = io::pipe()?;
+    rustix::fs::fcntl_setfl(&reader, rustix::fs::OFlags::NONBLOCK)?;
+    rustix::fs::fcntl_setfl(&writer, rustix::fs::OFlags::NONBLOCK)?;
+    Ok((reader, [io::pipe()?.0.into(), writer.try_clone()?.into(), writer.into()]))
+}
+
+/// The exit code that counts: the first failing check's own, if the text hid it.
+pub fn outcome(facts: &Request) -> Option<i32> {
+    let failed = facts.checks.iter().map(|check| check.exit_code).find(|&code| code != 0);
+    failed.or(facts.exit_code).filter(|_| facts.verdict == Verdict::Ran)
+}
+
+/// What two runs of one probe say: a word for programs, and a sentence.
+pub fn compare(here: &Request, baseline: &Request) -> Option<(&'static str, String)> {
+    let codes = (outcome(here)?, outcome(baseline)?);
+    let (word, meaning) = match codes {
+        (0, 0) => ("passes", "it passes here and on the baseline"),
+        (0, _) => ("fixed", "it passes here and fails on the baseline"),
+        (_, 0) => ("new_failure", "the failure is new: it passes on the baseline"),
+        _ => (
+            "old_failure",
+            "it also fails on the baseline, so the failure is pre-existing: an advisory, not a blocker",
+        ),
+    };
+    Some((word, format!("{meaning} (exit {} here, {} there)", codes.0, codes.1)))
+}

@@ -1,0 +1,150 @@
+//! Which tier a command gets, and the sandbox that a grant keeps for it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use portero_policy::Tier;
+use portero_sandbox::{Cell, CellSpec, Confinement};
+
+use crate::call::Call;
+use crate::disk::Scratch;
+use crate::error::{Error, Result, lock};
+use crate::host;
+
+#[derive(Default)]
+pub struct Cells {
+    slots: Mutex<HashMap<Confinement, Slot>>,
+    /// The lower tier of which the caller has been told.
+    announced: Mutex<Option<Tier>>,
+}
+
+struct Slot {
+    cell: Arc<Cell>,
+    made_for: Basis,
+    /// The private folders of a grant that lasts for one request.
+    _scratch: Option<Scratch>,
+}
+
+/// All that a cell's view of the host depends on.
+#[derive(PartialEq)]
+struct Basis {
+    policy: String,
+    skills: Vec<String>,
+    workspace: (u64, u64, Option<u64>),
+    mount: Option<PathBuf>,
+}
+
+impl Cells {
+    pub fn clear(&self) {
+        lock(&self.slots).clear();
+    }
+}
+
+impl Call<'_> {
+    /// The strongest tier that works here, up to the one asked for, with its cell. A lower one is announced once.
+    pub fn confinement(&mut self) -> Result<(Tier, Arc<Cell>)> {
+        let (tier, reason, cell) = self.find_confinement()?;
+        if let Some(reason) = reason.filter(|_| lock(&self.grant.cells.announced).replace(tier) != Some(tier))
+        {
+            self.notes.push(format!("running on the {tier} tier: {reason}"));
+        }
+        Ok((tier, cell))
+    }
+
+    /// Gets ready for the grant's next command, whose own attempt reports any error.
+    pub fn prepare(&self) {
+        if let Ok((tier, _, cell)) = self.find_confinement() {
+            cell.prepare();
+            self.grant.view(tier, false, &self.gate.trash).prepare();
+        }
+    }
+
+    fn find_confinement(&self) -> Result<(Tier, Option<String>, Arc<Cell>)> {
+        loop {
+            let (tier, reason) = self.tier();
+            let minimum = self.policy.settings().minimum_tier;
+            if tier < minimum {
+                return Err(Error::failed(format!(
+                    "policy sets the minimum tier to {minimum}, and this would run on {tier}: {}. Nothing was run; \
+                     `portero doctor` gives the fix.",
+                    reason.unwrap_or_default()
+                )));
+            }
+            match self.cell(host::confinement(tier)) {
+                Ok(cell) => return Ok((tier, reason, cell)),
+                Err(error) if error.is_tier_unavailable() && tier != Tier::Landlock => {
+                    let _ = self.gate.no_namespaces.set(error.to_string());
+                }
+                Err(error) => {
+                    return Err(Error::failed(format!(
+                        "{error}. Nothing was run; `portero doctor` gives the fix."
+                    )));
+                }
+            }
+        }
+    }
+
+    /// The tier to try, and why it is not the highest.
+    pub fn tier(&self) -> (Tier, Option<String>) {
+        let asked = self.asked_tier.filter(|tier| *tier != Tier::Overlay);
+        let limits = [
+            asked.map(|tier| (tier, "PORTERO_TIER asks for it".into())),
+            self.gate.no_namespaces.get().map(|why| (Tier::Landlock, why.clone())),
+            self.now
+                .mount
+                .as_ref()
+                .map(|mount| (Tier::Copy, format!("{} is a mount inside the workspace", mount.display()))),
+            lock(&self.grant.workspace.overlay_refused).clone().map(|why| (Tier::Copy, why)),
+        ];
+        limits
+            .into_iter()
+            .flatten()
+            .min_by_key(|(tier, _)| *tier)
+            .map_or((Tier::Overlay, None), |(tier, why)| (tier, Some(why)))
+    }
+
+    fn cell(&self, tier: Confinement) -> portero_sandbox::Result<Arc<Cell>> {
+        let made_for = Basis {
+            policy: self.policy.hash().into(),
+            skills: self.terms.authority().skills.clone(),
+            workspace: self.now.identity,
+            mount: self.now.mount.clone(),
+        };
+        let mut slots = lock(&self.grant.cells.slots);
+        if let Some(slot) = slots.get(&tier).filter(|slot| slot.made_for == made_for) {
+            return Ok(slot.cell.clone());
+        }
+        let home = &self.gate.home;
+        let own = [home.state.clone(), home.audit.clone(), home.sockets.clone()];
+        let exposure = host::exposure(
+            &self.policy,
+            self.root(),
+            &self.terms.env,
+            &self.terms.skill_paths(),
+            &self.gate.exe,
+            &own,
+        );
+        // Most edits of a policy leave the sandbox as it is, and a server in it keeps its loopback.
+        if let Some(slot) = slots.get_mut(&tier)
+            && slot.cell.spec().exposure == exposure
+            && (slot.made_for.workspace, &slot.made_for.mount) == (made_for.workspace, &made_for.mount)
+        {
+            slot.made_for = made_for;
+            return Ok(slot.cell.clone());
+        }
+        slots.remove(&tier);
+        self.grant.network.close();
+        let once = (!self.grant.is_lasting()).then(|| self.gate.trash.reserve());
+        let name = if tier == Confinement::Landlock { "landlock-cell" } else { "cell" };
+        let scratch = once.as_deref().map_or_else(|| self.grant.dir.join(name), PathBuf::from);
+        let cell = Arc::new(self.gate.launcher.cell(CellSpec {
+            tier,
+            workspace: self.root().into(),
+            scratch,
+            exposure,
+        })?);
+        slots.insert(tier, Slot { cell: cell.clone(), made_for, _scratch: once });
+        Ok(cell)
+    }
+}

@@ -1,0 +1,101 @@
+//! Learns each check's own exit code and output, wherever it stands in a command's text.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::OwnedFd;
+
+use portero_policy::delegation::history::CheckRun;
+use portero_policy::{Judgement, shell};
+use portero_sandbox::EXTRA_FD;
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::Deserialize;
+
+use super::lend::Mask;
+
+/// What is read of all results together, and what is kept of a passing check's output.
+const MOST_RESULTS: u64 = 16 << 20;
+const KEPT_OF_A_PASS: usize = 8 << 10;
+
+/// The line that `portero __check` writes.
+#[derive(Deserialize)]
+struct Result {
+    site: String,
+    exit_code: i32,
+    output: String,
+    truncated: bool,
+}
+
+pub struct Watcher {
+    results: File,
+    /// Keeps stray output from passing for a result.
+    nonce: String,
+}
+
+impl Watcher {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            results: memfd_create("checks", MemfdFlags::CLOEXEC)?.into(),
+            nonce: crate::ids::random()?,
+        })
+    }
+
+    pub fn descriptor(&self) -> io::Result<OwnedFd> {
+        self.results.try_clone().map(Into::into)
+    }
+
+    /// Stands for this program in an instrumented text.
+    pub fn program(&self) -> String {
+        format!("portero-{}", self.nonce)
+    }
+
+    /// `text` with each check handed to this program. `map` rewrites the paths in a check's own text.
+    pub fn instrument(&self, text: &str, judgement: &Judgement, map: impl Fn(&str) -> String) -> String {
+        let mut sites: Vec<_> = judgement.checks.iter().enumerate().collect();
+        sites.sort_by_key(|(_, site)| std::cmp::Reverse(site.span.start));
+        let mut script = text.to_owned();
+        for (index, site) in sites {
+            let check = map(&text[site.span.clone()]);
+            let watched = format!(
+                "{} __check {EXTRA_FD} {}-{index} {}",
+                self.program(),
+                self.nonce,
+                shell::quote(&check)
+            );
+            script.replace_range(site.span.clone(), &watched);
+        }
+        script
+    }
+
+    /// The checks that ended, in that order.
+    pub fn results(
+        mut self,
+        text: &str,
+        judgement: &Judgement,
+        checks: &[String],
+        mask: &Mask,
+    ) -> Vec<CheckRun> {
+        let mut lines = Vec::new();
+        let _ =
+            self.results.rewind().and_then(|()| (&self.results).take(MOST_RESULTS).read_to_end(&mut lines));
+        let run = |result: Result| {
+            let index: usize = result.site.strip_prefix(&self.nonce)?.strip_prefix('-')?.parse().ok()?;
+            let site = judgement.checks.get(index)?;
+            let output = String::from_utf8_lossy(&mask.apply(result.output.as_bytes())).into_owned();
+            let start = if result.exit_code == 0 { output.len().saturating_sub(KEPT_OF_A_PASS) } else { 0 };
+            Some(CheckRun {
+                check: checks.get(site.check)?.clone(),
+                command: portero_ledger::redact(&text[site.span.clone()]).into(),
+                exact: site.exact,
+                after_edits: site.after_edits,
+                exit_code: result.exit_code,
+                output: portero_ledger::redact(&output[output.ceil_char_boundary(start)..]).into(),
+                truncated: result.truncated || start > 0,
+            })
+        };
+        lines
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .filter_map(run)
+            .collect()
+    }
+}

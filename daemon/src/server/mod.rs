@@ -1,0 +1,151 @@
+//! The service: accepts connections and gives each a thread, because a request's work is file system calls.
+
+mod dispatch;
+mod startup;
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+use std::{env, fs, io};
+
+use portero_protocol::{Connection, Home, Socket};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::timeout;
+
+use crate::clock;
+use crate::error::{Context, Result};
+use crate::gate::Gate;
+
+/// How long a client may take over each piece of its request, or of the reply.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
+/// After this long without a request, sandboxes and watches are given back.
+const REST_AFTER_MS: u64 = 30 * 60_000;
+/// No policy lets more requests run at once.
+const MOST_THREADS: usize = 4096;
+
+/// Why [`serve`] returned.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stopped {
+    Asked,
+    AnotherRuns,
+}
+
+struct Server {
+    gate: Gate,
+    /// The requests being served on the gate socket and on the control socket.
+    active: [AtomicUsize; 2],
+    stop: Notify,
+    /// The inode of this program's file at the start.
+    program: Option<u64>,
+}
+
+/// Runs the daemon until it is stopped. `ready` is called once it listens. With `detached`, it first leaves
+/// the caller's session.
+pub fn serve(home: Home, detached: bool, ready: impl FnOnce()) -> Result<Stopped, String> {
+    if detached {
+        startup::detach();
+    }
+    let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
+    run(home, ready).map_err(|error| error.message)
+}
+
+fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
+    let mut inherited = startup::inherited();
+    let exe = env::current_exe().cannot("find this program")?;
+    startup::settle_in();
+    let Some(lock) = startup::take_lock(&home)? else { return Ok(Stopped::AnotherRuns) };
+    let program = exe.metadata().ok().map(|meta| meta.ino());
+    let gate = Gate::open(home.clone(), exe)?;
+    let server = Arc::new(Server { gate, active: Default::default(), stop: Notify::new(), program });
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime =
+        builder.enable_all().max_blocking_threads(MOST_THREADS).build().cannot("start the runtime")?;
+    runtime.block_on(async {
+        let (mut tasks, mut own_files) = (JoinSet::new(), Vec::new());
+        for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+            let (mut signals, server) = (signal(kind).cannot("catch signals")?, server.clone());
+            tasks.spawn(async move {
+                signals.recv().await.map(|()| server.stop.notify_one()).unwrap_or_default()
+            });
+        }
+        for socket in [Socket::Gate, Socket::Control] {
+            let (listener, is_own) = startup::listen(&home, socket, &mut inherited)?;
+            let listener = listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener));
+            tasks.spawn(accept(server.clone(), listener.cannot("listen")?, socket));
+            own_files.extend(is_own.then(|| home.socket(socket)));
+        }
+        tasks.spawn(keep_house(server.clone()));
+        ready();
+        server.stop.notified().await;
+        server.gate.stopping.store(true, Ordering::SeqCst);
+        own_files.iter().for_each(|file| drop(fs::remove_file(file)));
+        // Whoever connected a moment ago is told to come again, not cut off.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        tasks.shutdown().await;
+        let drained = async {
+            while server.requests() > 0 {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        };
+        let _ = timeout(CLIENT_PATIENCE, drained).await;
+        Ok(())
+    })?;
+    runtime.shutdown_background();
+    server.gate.shut_down();
+    // The lock goes with the process, so that whoever waits for it finds the process gone too.
+    std::mem::forget(lock);
+    Ok(Stopped::Asked)
+}
+
+async fn accept(server: Arc<Server>, listener: UnixListener, socket: Socket) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(greet(server.clone(), stream, socket))),
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+}
+
+/// A connection costs a thread only once it has sent something.
+async fn greet(server: Arc<Server>, stream: UnixStream, socket: Socket) -> io::Result<()> {
+    let peer = stream.peer_cred()?.uid();
+    timeout(CLIENT_PATIENCE, stream.readable()).await??;
+    let stream = stream.into_std()?;
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
+    stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
+    let others = server.active[socket as usize].fetch_add(1, Ordering::SeqCst);
+    let worker = server.clone();
+    let served = spawn_blocking(move || worker.serve(Connection::new(stream), socket, peer, others)).await;
+    server.active[socket as usize].fetch_sub(1, Ordering::SeqCst);
+    Ok(served?)
+}
+
+async fn keep_house(server: Arc<Server>) {
+    loop {
+        let worker = server.clone();
+        let chores = spawn_blocking(move || {
+            worker.gate.expire_grants();
+            worker.gate.grants.rest_unused_since(clock::now_ms().saturating_sub(REST_AFTER_MS));
+        });
+        let _ = chores.await;
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        // With its state removed, no client could reach this daemon to stop it.
+        if !server.gate.home.lock().exists() {
+            server.stop.notify_one();
+        }
+    }
+}
+
+impl Server {
+    fn requests(&self) -> usize {
+        self.active.iter().map(|count| count.load(Ordering::SeqCst)).sum()
+    }
+}
