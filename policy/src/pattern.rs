@@ -78,10 +78,14 @@ impl Pattern {
     }
 
     pub fn may_overlap(&self, other: &Self) -> bool {
-        let mut fixed = self.0.iter().zip(&other.0).map_while(|steps| match steps {
-            (Step::Word(ours), Step::Word(theirs)) => Some((ours, theirs)),
-            _ => None,
-        });
-        fixed.all(|(ours, theirs)| ours.iter().any(|ours| theirs.iter().any(|theirs| ours.overlaps(theirs))))
+        for at in 0.. {
+            match (self.0.get(at), other.0.get(at)) {
+                (Some(Step::Any), _) | (_, Some(Step::Any)) | (None, None) => return true,
+                (Some(Step::Word(ours)), Some(Step::Word(theirs)))
+                    if ours.iter().any(|ours| theirs.iter().any(|theirs| ours.overlaps(theirs))) => {}
+                _ => break,
+            }
+        }
+        false
     }
 }

@@ -125,7 +125,7 @@ impl<'a> Judge<'a> {
                 && !(rule.text.edits && self.role.writes == Writes::Never)
                 && !self
                     .is_steered(&call.args[0], if is_builtin { Steers::Everything } else { Steers::Tools })
-                && !(is_builtin && call.executes())
+                && !(is_builtin && (call.executes() || !call.args[0].is_known()))
         });
         by_rule.map(Ground::Rule).or_else(|| self.ground_in_grant())
     }

@@ -178,3 +178,6 @@ pub(crate) fn matching_rules(policy: &Policy, text: &str) -> shell::Parsed<Vec<u
     judge.list(&list, true)?;
     Ok(judge.matched.unwrap_or_default())
 }
+
+#[cfg(test)]
+mod tests;

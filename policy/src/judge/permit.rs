@@ -22,9 +22,11 @@ pub(super) enum Source {
 /// One simple command of such an entry.
 pub(super) struct Permit {
     pub source: Source,
-    /// A check has none: it is literal, and takes more arguments.
+    /// A check has none: it is literal.
     pattern: Option<Pattern>,
     words: Vec<String>,
+    /// More arguments may follow `words`. Not so for the `sh` of `cat script | sh`.
+    may_focus: bool,
     /// The variables that stand before it, which a command must have too.
     required: Vec<(String, Wildcard)>,
     /// Every variable that the entry sets anywhere.
@@ -55,6 +57,11 @@ fn of_entry(source: Source, text: &str) -> Vec<Permit> {
         expected.extend(setting.split_once('=').map(|(name, value)| (name.to_owned(), Wildcard::new(value))));
     }
     let (expected, mut budget) = (Rc::new(expected), Budget::new(text.len(), MAX_NESTING));
+    let is_filter = |command: &Command| {
+        list.iter()
+            .flat_map(|pipeline| pipeline.stages.iter().skip(1))
+            .any(|stage| std::ptr::eq(stage, command))
+    };
     let permits = commands.iter().filter_map(|command| {
         let args = arg::expand(&command.words, &mut budget).ok()?;
         let mut words: Vec<_> = args.into_iter().map(|arg: Arg| arg.text).collect();
@@ -63,6 +70,7 @@ fn of_entry(source: Source, text: &str) -> Vec<Permit> {
             source,
             pattern: (source != Source::Check).then(|| Pattern::of(&command.words)),
             words,
+            may_focus: source == Source::Check && !is_filter(command),
             required: leading_variables(command).collect(),
             expected: expected.clone(),
             text: command.span.text().to_owned(),
@@ -80,10 +88,8 @@ impl Permit {
     pub fn matches(&self, words: &[&str]) -> bool {
         let starts_alike =
             words.len() >= self.words.len() && self.words.iter().zip(words).all(|(a, b)| a == b);
-        match &self.pattern {
-            Some(pattern) => pattern.matches(words) || (starts_alike && words.len() == self.words.len()),
-            None => starts_alike,
-        }
+        (starts_alike && (self.may_focus || words.len() == self.words.len()))
+            || self.pattern.as_ref().is_some_and(|pattern| pattern.matches(words))
     }
 
     pub fn allows_everything(&self) -> bool {

@@ -92,3 +92,6 @@ pub(crate) fn merge(sources: &[Source]) -> Result<Merged, Vec<Problem>> {
     let files = sources.iter().map(File::read).collect::<Result<Vec<_>, _>>()?;
     Merged::of(BUILT_IN.iter().chain(&files))
 }
+
+#[cfg(test)]
+mod tests;
