@@ -57,6 +57,8 @@ enum Command {
     Init(crate::runtime::init::Args),
     /// Answer one event of a runtime; init makes the runtime call this
     Hook(crate::runtime::hook::Args),
+    /// Try each protection, and say how to get those that are missing
+    Doctor(crate::doctor::Args),
     /// Run, start, stop or query the daemon
     Daemon(crate::daemon::Args),
     /// Print a shell's completions, or write the man pages
@@ -82,6 +84,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Audit(args) => crate::audit::run(args),
         Command::Init(args) => crate::runtime::init::run(args),
         Command::Hook(args) => crate::runtime::hook::run(args),
+        Command::Doctor(args) => crate::doctor::run(args),
         Command::Daemon(args) => crate::daemon::run(args),
         Command::Manual(args) => crate::manual::run(args),
     }

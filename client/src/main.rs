@@ -4,6 +4,7 @@ mod audit;
 mod cli;
 mod connect;
 mod daemon;
+mod doctor;
 mod failure;
 mod flags;
 mod manual;

@@ -1,8 +1,11 @@
 //! End-to-end tests of the built binary. `PORTERO_TIER` picks the tier that they run on.
 
 mod audit;
+mod confinement;
+mod doctor;
 
 mod init;
+mod kernels;
 
 use portero_tests::Fixture;
 

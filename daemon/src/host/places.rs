@@ -4,6 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use portero_policy::expand_braces;
+
 /// For a caller with no usable `HOME`, as in a container that runs under an arbitrary user id.
 const STAND_IN_HOME: &str = "/home/portero";
 const MOST_LINKS: usize = 40;
@@ -122,11 +124,4 @@ impl Resolved {
             }
         }
     }
-}
-
-fn expand_braces(entry: &str) -> Option<Vec<String>> {
-    let Some((head, after)) = entry.split_once('}') else { return Some(vec![entry.into()]) };
-    let (before, choices) = head.rsplit_once('{')?;
-    let expanded = choices.split(',').map(|choice| expand_braces(&[before, choice, after].concat()));
-    Some(expanded.collect::<Option<Vec<_>>>()?.concat())
 }
