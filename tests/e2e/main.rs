@@ -6,6 +6,8 @@ mod doctor;
 
 mod init;
 mod kernels;
+mod net;
+mod net_installs;
 
 use portero_tests::Fixture;
 

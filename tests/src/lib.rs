@@ -2,12 +2,14 @@
 
 mod fixture;
 mod outcome;
+mod server;
 mod tree;
 
 use std::time::{Duration, Instant};
 
 pub use fixture::{CANARY, Fixture};
 pub use outcome::Outcome;
+pub use server::{Server, read_head};
 pub use tree::{Snapshot, snapshot};
 
 /// Waits for something that must happen. The deadline is only there to end a broken run.

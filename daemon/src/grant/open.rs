@@ -75,8 +75,8 @@ impl Gate {
             env: caller
                 .env
                 .iter()
+                .map(|(name, value)| (name.clone(), crate::net::without_password(name, value)))
                 .filter(|(name, value)| is_storable(&policy, name, value))
-                .cloned()
                 .collect(),
         };
         let grant = Grant { parent_env: caller.variables(), ..self.grants.make(Terms::new(record)?) };
