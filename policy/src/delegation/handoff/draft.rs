@@ -176,7 +176,12 @@ fn question(record: &Record, request: &Request) -> String {
     let (question, yes, no) = match request.verdict {
         Verdict::Held => (
             format!("May the changes to {subject} land?"),
-            format!("approve: portero approve {id}"),
+            match request.rule.as_deref() {
+                Some("protected" | "special" | "role") => {
+                    "approve: the parent makes that change itself".to_owned()
+                }
+                _ => format!("approve: portero approve {id}"),
+            },
             format!("decline: portero decline {id}"),
         ),
         _ => (

@@ -34,25 +34,15 @@ pub(super) fn check(record: &Record, fields: &Fields, findings: &mut Findings) {
         }
     }
     let text = fields.text(Field::Files);
-    let reverts = any_among(
-        &text::words(&(fields.text(Field::Summary) + " " + &text)),
-        "revert* restor* revirt* revertid*",
-    );
     for ((path, kind), name) in record.changed.iter().zip(&names) {
         if !covered.contains(path) && !mentions(&text, name) {
-            let maybe_undone = reverts && times_changed(record, path) > 1;
             findings.error_if(
-                !record.also_landed.contains(path) && !maybe_undone,
+                !record.also_landed.contains(path),
                 format!("`files_changed` leaves out {name} ({kind})"),
                 format!("add `- {name}: <what changed>`"),
             );
         }
     }
-}
-
-fn times_changed(record: &Record, path: &RelPath) -> usize {
-    let landed = record.requests().filter(|(_, request)| request.verdict == Verdict::Ran);
-    landed.filter(|(_, request)| request.changes.iter().any(|change| change.path == *path)).count()
 }
 
 /// The paths that a line is about, as opposed to those in its description.

@@ -48,6 +48,8 @@ pub struct Facts<'a> {
     /// The correction limit.
     pub corrections: u32,
     pub is_test_file: &'a dyn Fn(&RelPath) -> bool,
+    /// Whether a path that the grant changed is as it was before the first change.
+    pub is_restored: &'a dyn Fn(&RelPath) -> bool,
     /// The line count of a cited path, as this grant may read it.
     pub lines_of: &'a dyn Fn(&str) -> Option<usize>,
 }

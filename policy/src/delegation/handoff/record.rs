@@ -81,7 +81,7 @@ pub(super) struct Record<'a> {
     pub other_spellings: Vec<String>,
     /// The files that landed and were not undone.
     pub changed: BTreeMap<&'a RelPath, ChangeKind>,
-    /// Folders that landed, and files that the parent's `--output` landed.
+    /// What a handoff may list but need not: folders, restored files, and what the parent's `--output` landed.
     pub also_landed: BTreeSet<&'a RelPath>,
     /// When files landed, and by which request.
     pub edits: Vec<(Moment, &'a str)>,
@@ -114,6 +114,8 @@ impl<'a> Record<'a> {
                 Event::Declined { .. } => {}
             }
         }
+        let restored = record.changed.extract_if(.., |path, _| (facts.is_restored)(path));
+        record.also_landed.extend(restored.map(|(path, _)| path));
         record.runs.sort_by_key(|run| run.moment);
         record
     }
@@ -128,9 +130,9 @@ impl<'a> Record<'a> {
             self.land(index, &request.id, &request.changes);
         }
         let whole = commands::essence(&request.command);
-        let alters = |change: &Change| !change.folder && change.kind != ChangeKind::Created;
+
         let unlanded = match request.verdict {
-            Verdict::Ran => !is_worker && request.changes.iter().any(alters),
+            Verdict::Ran => false,
             _ => !request.changes.is_empty() || request.verdict == Verdict::Timeout,
         };
         let mut add = |command: &'a str, check: Option<&'a CheckRun>, exit_code| {
@@ -281,8 +283,7 @@ impl<'a> Record<'a> {
             Event::Undone { .. } => false,
         };
         let is_open = |&(index, request): &(usize, &Request)| {
-            (request.needs_decision || request.verdict == Verdict::Held)
-                && !is_over_limit(request)
+            request.needs_decision
                 && !self.facts.history[index + 1..].iter().any(|later| answers(request, later))
         };
         self.requests().filter(is_open).collect()

@@ -207,8 +207,7 @@ fn interaction(record: &Record, fields: &Fields, findings: &mut Findings) {
     }
     // A failure before any implementation is RED, and a worker may well stop there to ask.
     let implemented = record.changed.keys().any(|path| !(record.facts.is_test_file)(path));
-    let answered =
-        record.requests().any(|(_, request)| request.needs_decision || request.verdict == Verdict::Held);
+    let answered = record.requests().any(|(_, request)| request.needs_decision);
     if let Some(why) =
         record.failing_check().and_then(|check| record.shortfall(check)).filter(|_| undecided.is_empty())
     {

@@ -2,7 +2,7 @@
 
 use super::commands::{Mention, essence};
 use super::fields::{Field, Fields, Item};
-use super::record::{Record, Standing};
+use super::record::{Record, Run, Standing};
 use super::said::{self, Claim};
 use super::{Findings, files, quoted, status, tdd};
 use crate::delegation::text::{self, among, any_among};
@@ -54,8 +54,8 @@ fn validation(record: &Record, fields: &Fields, findings: &mut Findings) {
             Standing::Unproven(_) => continue,
         };
         let names_it = |mention: &Mention| {
-            mention.runs.iter().any(|other| other.essence == run.essence)
-                || essence(&mention.command).contains(&run.essence)
+            let holds_it = |other: &Run| other.command == run.request.command;
+            mention.runs.iter().any(|other| other.essence == run.essence || holds_it(other))
         };
         if !mentions.iter().any(names_it) {
             findings.error_if(

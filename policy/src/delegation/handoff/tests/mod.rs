@@ -91,6 +91,7 @@ impl Story {
             others_last_edit: self.others_last_edit.clone(),
             corrections: 2,
             is_test_file: &|path| path.starts_with("tests"),
+            is_restored: &|path| path.ends_with("restored.py"),
             lines_of: &|path| {
                 files.contains(&path.trim_start_matches("./").trim_start_matches("/ws/")).then_some(20)
             },

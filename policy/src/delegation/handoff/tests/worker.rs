@@ -167,6 +167,8 @@ fn files_are_neither_left_out_nor_invented() {
     done().rejects(&with("  - tests/test_a.py: new test\n", ""), "leaves out tests/test_a.py");
     done().rejects(&with("src/a.py: added", "lib/src/a.py: added"), "leaves out src/a.py");
     let extra = |line: &str| with("tdd_evidence:", &format!("  - {line}\ntdd_evidence:"));
+    red().edit("src/restored.py").suite(PASS).accepts(HONEST);
+    red().edit("src/restored.py").suite(PASS).accepts(&extra("src/restored.py: tried a fix"));
     done().rejects(&extra("Makefile: tidied"), "did not change it");
     done().hold("README.md").rejects(&extra("README.md: documented"), "did not land");
     done().hold("README.md").warns(&extra("README.md: held, not landed"), "still held");

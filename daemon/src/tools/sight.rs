@@ -1,0 +1,240 @@
+//! What one grant may read: its view of the workspace and its skills, without secrets.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use portero_policy::delegation::doc;
+use portero_policy::{Policy, RelPath, SecretName, holds_private_key};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use super::tree::{Entry, Folder};
+use crate::call::Call;
+use crate::error::Context;
+use crate::view::Private;
+use crate::workspace::{Secrets, Workspace, git};
+
+const MAX_LINKS: usize = 40;
+/// The most that is read of a file that must be filtered as a whole.
+const MAX_FILTERED: u64 = 16 << 20;
+
+pub struct Sight {
+    pub workspace: Arc<Workspace>,
+    pub policy: Arc<Policy>,
+    pub home: PathBuf,
+    /// What the grant's view keeps.
+    pub private: Option<Arc<Private>>,
+    secrets: Arc<Secrets>,
+    /// The files and folders outside the workspace that it may read.
+    skills: Vec<PathBuf>,
+    /// The gate's own folders, which no skill opens.
+    gate: Vec<PathBuf>,
+    /// The feature document and its inode, if the role stops at its log.
+    cut_at_log: Option<(RelPath, Option<u64>)>,
+    git_config: Option<u64>,
+    secret_inodes: OnceLock<Vec<u64>>,
+}
+
+/// Why a path cannot be read.
+#[derive(Debug)]
+pub enum Unseen {
+    Secret,
+    Outside,
+    Io(io::Error),
+}
+
+impl<E: Into<io::Error>> From<E> for Unseen {
+    fn from(error: E) -> Self {
+        Self::Io(error.into())
+    }
+}
+
+/// Where a path led.
+pub struct Found {
+    /// The folder that the paths below start from, if that is not the workspace.
+    pub skill: Option<PathBuf>,
+    pub folder: Arc<Folder>,
+    /// A file in `folder`. Without it, the path led to `folder` itself.
+    pub file: Option<Entry>,
+}
+
+/// A file's content as the grant may read it.
+pub enum Content {
+    Whole(File),
+    Filtered(Vec<u8>),
+}
+
+impl Content {
+    pub fn reader(self) -> Box<dyn Read> {
+        match self {
+            Self::Whole(file) => Box::new(file),
+            Self::Filtered(bytes) => Box::new(io::Cursor::new(bytes)),
+        }
+    }
+}
+
+impl Sight {
+    pub fn of(call: &Call) -> crate::error::Result<Self> {
+        let inode = |path: PathBuf| Some(path.metadata().ok()?.ino());
+        let private = call.grant.used_view().map(|view| view.private(call.now.time)).transpose();
+        let doc = call.terms.authority().doc.as_ref().filter(|_| !call.role.reads_log);
+        let home = &call.gate.home;
+        Ok(Self {
+            workspace: call.grant.workspace.clone(),
+            policy: call.policy.clone(),
+            home: call.terms.home.clone(),
+            private: private.cannot("look at the grant's private files")?.flatten().map(Arc::new),
+            secrets: call.now.secrets.clone(),
+            skills: call.terms.skill_paths(),
+            gate: [&home.state, &home.audit].iter().filter_map(|dir| dir.canonicalize().ok()).collect(),
+            cut_at_log: doc.map(|doc| (doc.clone(), inode(call.root().join(doc)))),
+            git_config: git::folder_of(call.root())
+                .and_then(|git| inode(git::common_folder(&git).join("config"))),
+            secret_inodes: OnceLock::new(),
+        })
+    }
+
+    /// Follows an absolute path, links included, one name at a time.
+    pub fn find(&self, path: &Path) -> Result<Found, Unseen> {
+        let mut path = path.to_owned();
+        'from_the_top: for _ in 0..MAX_LINKS {
+            let (skill, rest) = self.place_of(&path)?;
+            let root = skill.as_ref().unwrap_or(&self.workspace.root);
+            let mut above = Vec::new();
+            let mut folder = Arc::new(Folder::top(root, self.private.as_ref().filter(|_| skill.is_none()))?);
+            let mut names = rest.components();
+            while let Some(component) = names.next() {
+                let Component::Normal(name) = component else {
+                    if component == Component::ParentDir {
+                        let Some(outer) = above.pop() else {
+                            path = root.parent().unwrap_or(root).join(names.as_path());
+                            continue 'from_the_top;
+                        };
+                        folder = outer;
+                    }
+                    continue;
+                };
+                let entry = folder.entry(name)?.ok_or(Errno::NOENT)?;
+                if self.hides(skill.as_deref(), &entry) {
+                    return Err(Unseen::Secret);
+                }
+                match entry.kind {
+                    FileType::Directory => {
+                        let inner = Arc::new(folder.enter(&entry)?);
+                        above.push(std::mem::replace(&mut folder, inner));
+                    }
+                    FileType::Symlink => {
+                        path = root.join(&folder.path).join(folder.link_target(&entry)?);
+                        path.extend(names);
+                        continue 'from_the_top;
+                    }
+                    _ if names.next().is_some() => return Err(Errno::NOTDIR.into()),
+                    FileType::RegularFile => return Ok(Found { skill, folder, file: Some(entry) }),
+                    _ => return Err(io::Error::other("not a regular file").into()),
+                }
+            }
+            return Ok(Found { skill, folder, file: None });
+        }
+        Err(Errno::LOOP.into())
+    }
+
+    /// The skill's folder, if any, and the rest of the path. What is absent outside is refused like what exists.
+    fn place_of(&self, path: &Path) -> Result<(Option<PathBuf>, PathBuf), Unseen> {
+        if let Ok(rest) = path.strip_prefix(&self.workspace.root) {
+            return Ok((None, rest.to_owned()));
+        }
+        // The way in may lead through a link, and on to a file that only the view has.
+        let outer: Vec<_> = path.ancestors().collect();
+        if let Some(door) =
+            outer.iter().rev().find(|door| door.canonicalize().is_ok_and(|real| real == self.workspace.root))
+        {
+            return Ok((None, path.strip_prefix(door).unwrap_or(path).to_owned()));
+        }
+        let real = path.canonicalize().map_err(|_| Unseen::Outside)?;
+        if let Ok(rest) = real.strip_prefix(&self.workspace.root) {
+            return Ok((None, rest.to_owned()));
+        }
+        let skill = self.skills.iter().find(|skill| real.starts_with(skill)).ok_or(Unseen::Outside)?;
+        let name = RelPath::default().child(path.file_name().unwrap_or_default());
+        if real.is_file() && self.policy.secret_name(&name) == SecretName::Yes {
+            return Err(Unseen::Secret);
+        }
+        let top = skill.parent().filter(|_| !skill.is_dir()).unwrap_or(skill);
+        Ok((Some(top.to_owned()), real.strip_prefix(top).unwrap_or(&real).to_owned()))
+    }
+
+    /// Whether the entry is a secret, given that the folder around it is none.
+    pub fn hides(&self, skill: Option<&Path>, entry: &Entry) -> bool {
+        // The name counts beside the index, which knows neither `.git` nor what was written a moment ago.
+        let is_named =
+            || entry.kind != FileType::Directory && self.policy.secret_name(&entry.path) == SecretName::Yes;
+        match skill {
+            None => self.secrets.paths().contains(&entry.path) || (!entry.private && is_named()),
+            Some(top) => {
+                let full = top.join(&entry.path);
+                is_named()
+                    || self.gate.iter().any(|gate| full.starts_with(gate))
+                    || RelPath::within(&self.workspace.root, &full)
+                        .is_some_and(|inside| self.secrets.hides(&inside))
+                    || self.secret_inodes().contains(&entry.inode)
+            }
+        }
+    }
+
+    /// The secrets that could have another name where the index does not look.
+    fn secret_inodes(&self) -> &[u64] {
+        self.secret_inodes.get_or_init(|| {
+            let inside = self.secrets.paths().iter().map(|path| self.workspace.root.join(path));
+            let files = inside.chain(crate::host::credential_files(&self.policy, &self.home));
+            files.filter_map(|file| Some(file.metadata().ok()?.ino())).collect()
+        })
+    }
+
+    pub fn content(&self, skill: Option<&Path>, folder: &Folder, entry: &Entry) -> Result<Content, Unseen> {
+        let mut file = folder.open(entry)?;
+        let in_git = folder.path.iter().any(|name| name.as_bytes().ends_with(b".git"));
+        if in_git && self.secret_inodes().contains(&entry.inode) {
+            return Err(Unseen::Secret);
+        }
+        if !entry.private && self.policy.secret_name(&entry.path) == SecretName::IfPrivateKey {
+            if holds_private_key(&head(&file)?) {
+                return Err(Unseen::Secret);
+            }
+            file.rewind()?;
+        }
+        if in_git || Some(entry.inode) == self.git_config {
+            // Remote URLs and extra headers carry passwords, in `config`, `FETCH_HEAD` and the logs.
+            let bytes = head(&file)?;
+            let text = String::from_utf8_lossy(&bytes);
+            let redacted = match portero_ledger::redact(&text) {
+                Cow::Owned(redacted) if redacted != text => Some(redacted.into_bytes()),
+                _ => None,
+            };
+            return Ok(Content::Filtered(redacted.unwrap_or(bytes)));
+        }
+        let is_doc = |(path, inode): &(RelPath, _)| {
+            (skill.is_none() && entry.path == *path) || Some(entry.inode) == *inode
+        };
+        if self.cut_at_log.as_ref().is_some_and(is_doc) {
+            return Ok(Content::Filtered(doc::before_log(&head(&file)?).to_vec()));
+        }
+        Ok(Content::Whole(file))
+    }
+
+    /// The content of the file at an absolute path.
+    pub fn open(&self, path: &Path) -> Result<Content, Unseen> {
+        let found = self.find(path)?;
+        self.content(found.skill.as_deref(), &found.folder, found.file.as_ref().ok_or(Errno::ISDIR)?)
+    }
+}
+
+fn head(file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(MAX_FILTERED).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
