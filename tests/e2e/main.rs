@@ -2,12 +2,16 @@
 
 mod audit;
 mod confinement;
+mod delegation;
+mod delegation_example;
 mod doctor;
-
+mod handoff;
 mod init;
 mod kernels;
 mod net;
 mod net_installs;
+mod task;
+mod tools;
 
 use portero_tests::Fixture;
 

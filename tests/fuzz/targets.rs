@@ -115,6 +115,7 @@ fn with_facts(command: &str, output: &str, ask: impl Fn(&Facts)) {
             others_last_edit: None,
             corrections: 2,
             is_test_file: &|_| false,
+            is_restored: &|_| false,
             lines_of: &|path| path.ends_with(".py").then_some(3),
         });
     }
