@@ -3,7 +3,7 @@
 use portero_tests::{Fixture, Outcome, snapshot};
 
 use crate::fixture;
-use crate::handoff::{SUITE, check, draft};
+use crate::handoff::{SUITE, check, draft, failing_test};
 
 /// Runs the `portero amend` that a refusal offers.
 #[track_caller]
@@ -76,6 +76,8 @@ fn overlapping_workers_are_refused_by_name() {
     let second = fixture.worker("src/*.rs");
     fails(fixture.portero(&["amend", "--grant", &second, "--surface", "src"])).says("first");
     fixture.run_with(&["--role", "worker", "--surface", "src"], "echo 'A = 2' > src/a.py").ok();
+    let id = fixture.run(&second, "echo 'B = 2' > src/b.py").held("surface").id();
+    fixture.portero(&["approve", &id]).ok().says("both can now edit");
     fixture.portero(&["close", "--grant", &second]).ok();
     fixture.portero(&["close", "--grant", &first]).ok();
     fails(fixture.run(&first, "true"));
@@ -219,6 +221,20 @@ fn a_verifier_compares_with_the_baseline() {
     fails(fixture.run_with(&["--grant", &fixture.worker("src"), "--compare"], "true")).says("verifier");
     fails(fixture.run_with(&["--role", "verifier", "--baseline", "nowhere", "--on-baseline"], "true"))
         .says("nowhere");
+}
+
+#[test]
+fn a_further_failing_test_is_new_though_the_baseline_fails_too() {
+    let fixture = fixture();
+    failing_test(&fixture, "old");
+    fixture.write("feature.md", "## Specs\n- S1 A is 1\n").commit();
+    let token = fixture.grant(&["--role", "verifier", "--doc", "feature.md", "--check", SUITE]);
+    let compare = || fixture.run_with(&["--grant", &token, "--compare"], SUITE).exits(1);
+    assert_eq!(compare().says("advisory").report["comparison"], "old_failure");
+    check(&fixture, &token, "S1 MET src/a.py:1").ok();
+    fixture.write("src/a.py", "A = 22\n");
+    assert_eq!(compare().says("is new: test_a.A.test_a").report["comparison"], "new_failure");
+    check(&fixture, &token, "S1 MET src/a.py:1").exits(1).prints("failed");
 }
 
 #[test]

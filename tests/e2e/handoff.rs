@@ -31,7 +31,7 @@ fn handoff(status: &str, files: &str, validation: &str) -> String {
     )
 }
 
-fn failing_test(fixture: &Fixture, name: &str) {
+pub fn failing_test(fixture: &Fixture, name: &str) {
     let test = format!(
         "import unittest\nclass T(unittest.TestCase):\n    def test_{name}(self):\n        self.fail()\n"
     );

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::history::Event;
-use portero_policy::{Authority, Surface};
+use portero_policy::{Authority, Surface, visible};
 use portero_protocol::{Caller, Done, GrantSpec};
 
 use crate::change::{self, Cleared, Node, Root, Source, Step};
@@ -12,7 +12,7 @@ use crate::clock::now_ms;
 use crate::disk::Unlocked;
 use crate::error::{Context, Error, Result};
 use crate::gate::Gate;
-use crate::grant::{Effects, Grant, Held};
+use crate::grant::{Effects, Grant, Held, State};
 use crate::words::{OUTSIDE_EFFECTS, list};
 use crate::workspace::Changed;
 
@@ -59,6 +59,19 @@ pub fn approve(gate: &Gate, id: &str) -> Result<Done> {
     let surface =
         steps.iter().enumerate().filter(joins).map(|(_, step)| Surface::literal(&step.path)).collect();
     let more = Authority { role: call.terms.authority().role.clone(), surface, ..Authority::default() };
+    let shared = Surface::new(&more.surface).map_err(Error::failed)?;
+    for other in gate.grants.all().iter().filter(|other| other.id != grant.id && other.state() == State::Open)
+    {
+        if let Some((path, _)) =
+            shared.overlap(&other.terms().surface).filter(|_| other.workspace.root == grant.workspace.root)
+        {
+            call.notes.push(format!(
+                "{} is also in the surface of {}: both can now edit it",
+                visible(&path),
+                other.id
+            ));
+        }
+    }
     let event = Event::Approved { id: id.into(), at: now_ms(), changes: change::changes(&steps) };
     let rule = objections.first().map(|first| first.rule.clone());
     let entry =

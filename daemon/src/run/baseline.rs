@@ -111,14 +111,28 @@ pub fn outcome(facts: &Request) -> Option<i32> {
 /// What two runs of one probe say: a word for programs, and a sentence.
 pub fn compare(here: &Request, baseline: &Request) -> Option<(&'static str, String)> {
     let codes = (outcome(here)?, outcome(baseline)?);
+    let new = here.new_failures(baseline);
     let (word, meaning) = match codes {
-        (0, 0) => ("passes", "it passes here and on the baseline"),
-        (0, _) => ("fixed", "it passes here and fails on the baseline"),
-        (_, 0) => ("new_failure", "the failure is new: it passes on the baseline"),
-        _ => (
-            "old_failure",
-            "it also fails on the baseline, so the failure is pre-existing: an advisory, not a blocker",
+        (0, 0) => ("passes", "it passes here and on the baseline".into()),
+        (0, _) => ("fixed", "it passes here and fails on the baseline".into()),
+        (_, 0) => ("new_failure", "the failure is new: it passes on the baseline".into()),
+        _ if !new.is_empty() => (
+            "new_failure",
+            format!(
+                "the baseline fails too, but this failure is new: {}",
+                crate::words::list(new.iter().map(|name| crate::words::excerpt(name)))
+            ),
         ),
+        _ => {
+            // Only a check's output is kept.
+            let proviso = if here.checks.is_empty() { ", if both outputs show the same one" } else { "" };
+            (
+                "old_failure",
+                format!(
+                    "it also fails on the baseline, so the failure is pre-existing: an advisory, not a blocker{proviso}"
+                ),
+            )
+        }
     };
     Some((word, format!("{meaning} (exit {} here, {} there)", codes.0, codes.1)))
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::runners;
 use crate::{Change, RelPath, Verdict};
 
 /// One entry of a grant's history.
@@ -74,4 +75,30 @@ pub struct CheckRun {
     pub output: String,
     /// The middle of the output is missing.
     pub truncated: bool,
+}
+
+impl Request {
+    /// The checks and tests that fail here but not in `baseline`, a run of the same text.
+    pub fn new_failures(&self, baseline: &Self) -> Vec<String> {
+        let beyond =
+            |run: &CheckRun| run.new_failures(baseline.checks.iter().find(|old| old.command == run.command));
+        self.checks.iter().flat_map(beyond).collect()
+    }
+}
+
+impl CheckRun {
+    /// Without a run on the baseline, as behind a `&&` that failed there, nothing is known to be old.
+    pub(super) fn new_failures(&self, baseline: Option<&Self>) -> Vec<String> {
+        let Some(baseline) = baseline.filter(|baseline| baseline.exit_code != 0) else {
+            return (self.exit_code != 0).then(|| self.command.clone()).into_iter().collect();
+        };
+        let (here, there) = (runners::read(self), runners::read(baseline));
+        let mut new: Vec<_> = here.failing.into_iter().filter(|test| !there.failing.contains(test)).collect();
+        // A build that breaks here hides the tests that failed there.
+        if new.is_empty() && here.tallies.is_empty() && !there.tallies.is_empty() {
+            new.push(self.command.clone());
+        }
+        new.retain(|_| self.exit_code != 0);
+        new
+    }
 }

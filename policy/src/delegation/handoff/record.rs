@@ -279,7 +279,11 @@ impl<'a> Record<'a> {
         let answers = |request: &Request, later: &Event| match later {
             Event::Approved { id, .. } | Event::Declined { id, .. } => *id == request.id,
             Event::Amended { .. } => request.verdict == Verdict::Denied,
-            Event::Request(again) => again.verdict == Verdict::Ran && again.command == request.command,
+            Event::Request(again) => {
+                let lands = |held: &Change| again.changes.iter().any(|change| change.path == held.path);
+                let is_redone = !request.changes.is_empty() && request.changes.iter().all(lands);
+                again.verdict == Verdict::Ran && (again.command == request.command || is_redone)
+            }
             Event::Undone { .. } => false,
         };
         let is_open = |&(index, request): &(usize, &Request)| {
@@ -341,7 +345,7 @@ impl<'a> Record<'a> {
             old.request.on_baseline
                 && old.essence == run.essence
                 && old.failed()
-                && run.tests().failing.iter().all(|test| old.tests().failing.contains(test))
+                && run.check.is_none_or(|check| check.new_failures(old.check).is_empty())
         })
     }
 }
