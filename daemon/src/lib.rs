@@ -17,6 +17,7 @@ mod net;
 mod ops;
 mod run;
 mod server;
+mod tally;
 mod tools;
 mod view;
 mod words;

@@ -2,16 +2,23 @@
 
 mod audit;
 mod confinement;
+mod crashes;
+mod daemon;
 mod delegation;
 mod delegation_example;
 mod doctor;
 mod handoff;
 mod init;
 mod kernels;
+mod landing;
+mod like_bash;
 mod net;
 mod net_installs;
+mod secrets;
+mod shim;
 mod task;
 mod tools;
+mod views;
 
 use portero_tests::Fixture;
 

@@ -190,6 +190,14 @@ impl Fixture {
     pub fn daemon_pid(&self) -> u64 {
         self.portero(&["daemon", "status", "--json"]).ok().json()["pid"].as_u64().unwrap()
     }
+
+    /// Kills the daemon, and waits until it has let go of its lock.
+    pub fn kill_daemon(&self) {
+        crate::signal(self.daemon_pid(), "KILL");
+        let lock = fs::File::open(self.gate.join("state/daemon.lock")).unwrap();
+        crate::wait_until("the daemon is gone", || lock.try_lock_shared().is_ok());
+        lock.unlock().unwrap();
+    }
 }
 
 fn piped(command: &mut Command) -> Child {

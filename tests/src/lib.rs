@@ -2,6 +2,7 @@
 
 mod fixture;
 mod outcome;
+mod processes;
 mod server;
 mod tree;
 
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use fixture::{CANARY, Fixture};
 pub use outcome::Outcome;
+pub use processes::{finish, processes_with, signal};
 pub use server::{Server, read_head};
 pub use tree::{Snapshot, snapshot};
 

@@ -6,7 +6,6 @@ mod refusal;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::corrections;
@@ -33,6 +32,8 @@ pub struct Call<'g> {
     pub cwd: PathBuf,
     /// The caller's `PORTERO_TIER`, else the parent's.
     pub asked_tier: Option<portero_policy::Tier>,
+    /// Counts toward the grant's limit on requests, until the answer is ready.
+    pub busy: Option<crate::tally::Counted>,
     /// For the caller's stderr.
     pub notes: Vec<String>,
     /// Commands that have ended, whose views are unmounted only after the reply.
@@ -63,7 +64,7 @@ impl Gate {
         let mut call = self.look(grant, notes)?;
         call.asked_tier = caller.tier.or(call.asked_tier);
         let most = (call.policy.settings().limits.connections / 2).max(1);
-        if call.grant.busy.load(Ordering::Relaxed) > most {
+        if call.grant.busy.count() > most {
             return Err(Error::failed(format!(
                 "this grant already has {most} requests running, half the limit on connections; wait for one to end"
             )));
@@ -84,16 +85,27 @@ impl Gate {
         let policy = self.policy(Some(&grant.workspace.root), &mut notes)?;
         let role = policy.role(&terms.authority().role).map_err(Error::failed)?.clone();
         let now = grant.workspace.refresh(&policy, &terms.home)?;
-        grant.busy.fetch_add(1, Ordering::Relaxed);
+        let busy = Some(grant.busy.add());
         let (cwd, asked_tier) = (grant.workspace.root.clone(), terms.record.tier);
-        Ok(Call { gate: self, cwd, asked_tier, grant, terms, policy, role, now, notes, remains: Vec::new() })
+        Ok(Call {
+            gate: self,
+            cwd,
+            asked_tier,
+            busy,
+            grant,
+            terms,
+            policy,
+            role,
+            now,
+            notes,
+            remains: Vec::new(),
+        })
     }
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.grant.touch();
-        self.grant.busy.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

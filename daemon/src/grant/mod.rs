@@ -9,7 +9,7 @@ mod terms;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use portero_ledger::{Entry, Kind};
@@ -39,7 +39,7 @@ pub struct Grant {
     /// The revision of the baseline view at which it last held the baseline commit, and the probe files in it.
     pub baseline_ready: Mutex<Option<(u64, Vec<crate::change::Step>)>>,
     /// How many requests are using it.
-    pub busy: AtomicU32,
+    pub busy: crate::tally::Tally,
     /// The daemon stopped without saving what this grant's view kept.
     pub lost_view: AtomicBool,
     terms: Mutex<Arc<Terms>>,
@@ -60,7 +60,7 @@ impl Grant {
             cells: Cells::default(),
             network: Default::default(),
             baseline_ready: Mutex::default(),
-            busy: AtomicU32::new(0),
+            busy: Default::default(),
             lost_view: AtomicBool::new(false),
             terms: Mutex::new(terms.into()),
             views: Mutex::default(),
@@ -133,7 +133,7 @@ impl Grant {
 
     /// Whether no request has used it since `time`, in milliseconds.
     pub fn is_idle_since(&self, time: u64) -> bool {
-        self.busy.load(Ordering::Relaxed) == 0 && self.used_at.load(Ordering::Relaxed) < time
+        self.busy.count() == 0 && self.used_at.load(Ordering::Relaxed) < time
     }
 
     /// Ends its sandboxes' processes and its connections. The next request makes new ones.

@@ -15,10 +15,11 @@ use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::ops::{decide, explain, show};
 use crate::run::{self, Order};
+use crate::tally::Tally;
 use crate::{agents, handoff, tools};
 
 /// Below this many requests at once, the policy's limit is not even looked up.
-const FEW_REQUESTS: usize = 2;
+const FEW_REQUESTS: u32 = 2;
 
 /// What a request of any version starts with.
 #[derive(Deserialize)]
@@ -28,10 +29,9 @@ struct Preamble {
 }
 
 impl Server {
-    /// `others` are the requests that were being served on `socket` when this one came.
-    pub(super) fn serve(&self, mut client: Connection, socket: Socket, peer: u32, others: usize) {
-        let mut next = None;
-        let reply = match self.receive(&mut client, socket, peer, others) {
+    pub(super) fn serve(&self, mut client: Connection, socket: Socket, peer: u32) {
+        let (active, mut next) = (self.active[socket as usize].add(), None);
+        let reply = match self.receive(&mut client, socket, peer) {
             Ok(None) => Reply::Restarting {},
             Ok(Some(envelope)) => match self.answer(envelope, &mut client, &mut next) {
                 Ok(done) => Reply::Done(done.into()),
@@ -39,6 +39,7 @@ impl Server {
             },
             Err(error) => error.into(),
         };
+        drop((active, next.as_mut().map(|call| call.busy.take())));
         let _ = client.send(&reply, &[]);
         drop(client);
         if let Some(mut call) = next.filter(|call| call.grant.is_lasting() && call.role.runs != Runs::Nothing)
@@ -49,13 +50,7 @@ impl Server {
     }
 
     /// `None` if the client should connect again, to a new daemon.
-    fn receive(
-        &self,
-        client: &mut Connection,
-        socket: Socket,
-        peer: u32,
-        others: usize,
-    ) -> Result<Option<Envelope>> {
+    fn receive(&self, client: &mut Connection, socket: Socket, peer: u32) -> Result<Option<Envelope>> {
         let owner = rustix::process::geteuid().as_raw();
         if peer != owner {
             return Err(Error::failed(format!(
@@ -72,7 +67,8 @@ impl Server {
             return Ok(parsed.ok());
         }
         let is_replaced = self.gate.exe.metadata().is_ok_and(|meta| Some(meta.ino()) != self.program);
-        if self.gate.is_stopping() || is_replaced && release.is_some() && self.requests() == 1 {
+        let is_alone = self.active.iter().map(Tally::count).sum::<u32>() == 1;
+        if self.gate.is_stopping() || is_replaced && release.is_some() && is_alone {
             self.stop.notify_one();
             return Ok(None);
         }
@@ -83,9 +79,10 @@ impl Server {
                 crate::words::excerpt(release.as_deref().unwrap_or("unknown"))
             )));
         }
+        let others = self.active[socket as usize].count() - 1;
         if others >= FEW_REQUESTS {
             let most = self.gate.policy(None, &mut Vec::new())?.settings().limits.connections;
-            if others >= most as usize {
+            if others >= most {
                 return Err(Error::failed(format!(
                     "{most} requests are running, which is the limit on connections; try again"
                 )));

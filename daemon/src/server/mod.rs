@@ -5,7 +5,7 @@ mod startup;
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{env, fs, io};
 
@@ -19,6 +19,7 @@ use tokio::time::timeout;
 use crate::clock;
 use crate::error::{Context, Result};
 use crate::gate::Gate;
+use crate::tally::Tally;
 
 /// How long a client may take over each piece of its request, or of the reply.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
@@ -37,7 +38,9 @@ pub enum Stopped {
 struct Server {
     gate: Gate,
     /// The requests being served on the gate socket and on the control socket.
-    active: [AtomicUsize; 2],
+    active: [Tally; 2],
+    /// Those, and the ones that tidy up after their reply.
+    threads: Tally,
     stop: Notify,
     /// The inode of this program's file at the start.
     program: Option<u64>,
@@ -60,7 +63,13 @@ fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
     let Some(lock) = startup::take_lock(&home)? else { return Ok(Stopped::AnotherRuns) };
     let program = exe.metadata().ok().map(|meta| meta.ino());
     let gate = Gate::open(home.clone(), exe)?;
-    let server = Arc::new(Server { gate, active: Default::default(), stop: Notify::new(), program });
+    let server = Arc::new(Server {
+        gate,
+        active: Default::default(),
+        threads: Tally::default(),
+        stop: Notify::new(),
+        program,
+    });
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime =
         builder.enable_all().max_blocking_threads(MOST_THREADS).build().cannot("start the runtime")?;
@@ -87,7 +96,7 @@ fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
         tokio::time::sleep(Duration::from_millis(1)).await;
         tasks.shutdown().await;
         let drained = async {
-            while server.requests() > 0 {
+            while server.threads.count() > 0 {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
         };
@@ -121,11 +130,12 @@ async fn greet(server: Arc<Server>, stream: UnixStream, socket: Socket) -> io::R
     stream.set_nonblocking(false)?;
     stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
     stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
-    let others = server.active[socket as usize].fetch_add(1, Ordering::SeqCst);
-    let worker = server.clone();
-    let served = spawn_blocking(move || worker.serve(Connection::new(stream), socket, peer, others)).await;
-    server.active[socket as usize].fetch_sub(1, Ordering::SeqCst);
-    Ok(served?)
+    let thread = server.threads.add();
+    spawn_blocking(move || {
+        server.serve(Connection::new(stream), socket, peer);
+        drop(thread);
+    });
+    Ok(())
 }
 
 async fn keep_house(server: Arc<Server>) {
@@ -141,11 +151,5 @@ async fn keep_house(server: Arc<Server>) {
         if !server.gate.home.lock().exists() {
             server.stop.notify_one();
         }
-    }
-}
-
-impl Server {
-    fn requests(&self) -> usize {
-        self.active.iter().map(|count| count.load(Ordering::SeqCst)).sum()
     }
 }

@@ -1,5 +1,6 @@
 //! One command's use of a view. Whatever is not kept goes when the session is dropped.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -107,15 +108,26 @@ impl Session<'_> {
 
     fn would_exceed(&self, more: u64, limit: u64) -> bool {
         let mut state = lock(&self.view.state);
-        if state.kept.bytes + more > limit {
-            // The running sum also counts what has since been replaced.
-            let dir = state.layer.as_ref().map_or(self.tree.as_path(), |layer| layer);
-            let all =
-                |since| state.kept.tops.keys().map(|top| disk::usage(&dir.join(top), since)).sum::<u64>();
-            state.kept.bytes = all(0).saturating_sub(if state.layer.is_some() { 0 } else { all(self.start) });
-        }
         // A command that adds next to nothing may be the one that cleans up.
-        more > 1 << 20 && state.kept.bytes + more > limit
+        if more < 1 << 20 || state.kept.bytes + more <= limit {
+            return false;
+        }
+        // The running sum also counts what has since been replaced, by this command too.
+        let dir = state.layer.as_ref().map_or(self.tree.as_path(), |layer| layer);
+        let is_replaced = |path: &Path, meta: &Metadata| match path.strip_prefix(dir) {
+            Ok(rest) if state.layer.is_some() => self.tree.join(rest).symlink_metadata().is_ok(),
+            _ => clock::changed_at(meta) >= self.start,
+        };
+        let (mut all, mut left) = (0, 0);
+        for top in state.kept.tops.keys() {
+            disk::walk(&dir.join(top), |path, meta| {
+                all += meta.blocks() * 512;
+                left += if is_replaced(path, meta) { 0 } else { meta.blocks() * 512 };
+                true
+            });
+        }
+        state.kept.bytes = all;
+        left + more > limit
     }
 
     /// Reads what the command left. `None` if that takes the view past `limit` bytes.

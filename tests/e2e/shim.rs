@@ -1,0 +1,123 @@
+//! The shim feels like bash.
+
+use portero_tests::{Outcome, finish, processes_with, signal, wait_until};
+
+use crate::fixture;
+
+#[test]
+fn arguments_exit_codes_and_the_folder_pass_through() {
+    let mut fx = fixture();
+    let worker = fx.worker("src/");
+    let printed =
+        fx.portero(&["run", "--grant", &worker, "--", "printf", "[%s]", "a b", "$HOME", "'", "", "*"]);
+    assert_eq!(printed.ok().stdout, "[a b][$HOME]['][][*]");
+    fx.run(&worker, "exit 42").exits(42);
+    fx.run(&worker, "kill -TERM $$").exits(143);
+    fx.run(&worker, "no-such-program").exits(127).says("not found");
+    fx.set("PORTERO_GRANT", &worker).set("COLOUR", "blue");
+    let shell =
+        format!("cd src; umask 027; {} -c 'ls; echo $COLOUR $PORTERO_GRANT.; umask'", fx.binary.display());
+    assert_eq!(fx.bash(&shell).ok().stdout, "a.py\nb.py\nblue .\n0027\n");
+}
+
+#[test]
+fn streams_are_binary_safe_through_pipes_and_files() {
+    let mut fx = fixture();
+    let worker = fx.worker("src/");
+    fx.set("PORTERO_GRANT", worker).set("P", crate::BINARY);
+    fx.bash(
+        "set -e -o pipefail; $P -c true 2>/dev/null; head -c 3000000 /dev/urandom > ~/in
+         cat ~/in | $P -c cat | cmp - ~/in
+         $P -c 'tee /dev/stderr' < ~/in > ~/out 2> ~/err; cmp ~/in ~/out; cmp ~/in ~/err
+         $P -c 'echo 1; echo 2 >&2; echo 3' > ~/both 2>&1; test \"$(cat ~/both)\" = $'1\\n2\\n3'
+         printf 'a\\nb\\n' > ~/lines; { $P -c 'read -r'; test \"$(cat)\" = b; } < ~/lines",
+    )
+    .ok();
+}
+
+#[test]
+fn a_file_behind_a_stream_is_out_of_the_commands_reach() {
+    let mut fx = fixture();
+    let worker = fx.worker("src/");
+    fx.set("PORTERO_GRANT", worker).set("P", crate::BINARY);
+    let script = "umask 022; echo kept > ~/log; $P -c 'chmod 777 /dev/stdout; echo more > /dev/stdout' >> ~/log; stat -c %a ~/log; cat ~/log";
+    assert_eq!(fx.bash(script).stdout, "644\nkept\nmore\n");
+}
+
+#[test]
+fn a_reader_that_goes_away_ends_the_writer() {
+    let fx = fixture();
+    let script =
+        format!("{} run --role reader -c yes | head -1; echo ${{PIPESTATUS[0]}}", fx.binary.display());
+    assert_eq!(fx.bash(&script).ok().stdout, "y\n141\n");
+}
+
+#[test]
+fn a_signal_reaches_the_command_and_nothing_lands() {
+    let fx = fixture();
+    let script =
+        "trap 'echo caught; exit 7' TERM; echo x > src/a.py; echo started; while :; do sleep 0.05; done";
+    let command = fx.start(&fx.worker("src/"), script);
+    signal(command.id().into(), "TERM");
+    finish(command).exits(7).prints("caught").says("Nothing landed");
+    assert_eq!(fx.read("src/a.py"), "A = 1\n");
+}
+
+#[test]
+fn the_whole_tree_ends_with_the_shim_the_clock_or_the_daemon() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    let mark = format!("600.{}", std::process::id());
+    let script =
+        format!("echo x > src/a.py; (setsid sleep {mark} >/dev/null 2>&1 &); echo started; sleep {mark}");
+    let is_gone = || processes_with(&format!("sleep\0{mark}")) == 0;
+
+    let mut command = fx.start(&worker, &script);
+    wait_until("both sleep", || processes_with(&format!("sleep\0{mark}")) == 2);
+    command.kill().and_then(|()| command.wait()).unwrap();
+    wait_until("the tree ends with the shim", is_gone);
+
+    let timed_out =
+        fx.run_with(&["--grant", &worker, "--timeout", "0.3"], &script).exits(124).says("timed out");
+    assert!(timed_out.report["verdict"] == "timeout" && is_gone());
+
+    let command = fx.start(&worker, &script);
+    fx.portero(&["daemon", "stop"]).ok();
+    finish(command).exits(125).says("the daemon was stopped");
+    assert!(is_gone());
+
+    let command = fx.start(&worker, &script);
+    fx.kill_daemon();
+    finish(command).exits(125);
+    wait_until("the tree ends with the daemon", is_gone);
+
+    fx.run(&worker, &format!("sleep {mark} & true")).ok().says("left in the background");
+    assert!(is_gone() && fx.read("src/a.py") == "A = 1\n");
+    let verdicts: Vec<_> =
+        fx.portero(&["audit", "--json"]).json_lines().iter().map(|row| row["verdict"].clone()).collect();
+    assert_eq!(verdicts, ["error", "timeout", "error", "error", "ran"]);
+}
+
+#[test]
+fn wrong_usage_names_its_cause() {
+    let fx = fixture();
+    let run =
+        |flags: &[&str]| -> Outcome { fx.portero(&[&["run"], flags, &["-c", "touch src/new"]].concat()) };
+    for (flags, cause) in [
+        (&["--colour"][..], "--colour"),
+        (&[], "no grant"),
+        (&["--surface", "src/"], "no role"),
+        (&["--role", "wroker"], "wroker"),
+        (&["--grant", "nonsense"], "unknown token"),
+        (&["--grant", "x", "--role", "worker"], "not both"),
+        (&["--role", "worker", "--surface", "src/{a"], "src/{a"),
+        (&["--role", "worker", "--surface", "../home"], "../home"),
+        (&["--role", "worker", "--surface", "src/", "--timeout", "0"], "above zero"),
+        (&["--role", "worker", "--surface", "src/", "--report", "no/such/file"], "report"),
+        (&["--role", "worker", "--surface", "src/", "--compare"], "verifier"),
+    ] {
+        run(flags).exits(2).says(cause);
+    }
+    assert!(!fx.exists("src/new"));
+    run(&["--role", "worker", "--surface", "src/"]).ok();
+}
