@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use portero_ledger::{Entry, Ledger, token_id};
 use portero_policy::{Policy, acts_on_terminal};
-use portero_tests::{Fixture, Outcome};
+use portero_tests::{CANARY, Fixture, Outcome};
 use serde_json::{Value, json};
 
 use crate::BINARY;
@@ -198,4 +198,37 @@ fn verify_tells_an_edit_a_cut_and_a_tear_apart() {
     audit(&fx, &["verify"]).ok().prints("torn");
     assert_eq!(ids(&fx, &[]), "r-1 r-2 r-3 r-4");
     audit(&fx, &["verify", "--head", &head]).exits(1).says("cut short");
+}
+
+#[test]
+fn the_daemons_own_ledger_has_one_row_a_request_and_no_secret() {
+    let fx = crate::fixture();
+    let token = fx.worker("src/**");
+    let script = format!("API_KEY={CANARY} echo {token} https://me:{CANARY}@example.org > src/a.py");
+    let outcomes =
+        [fx.run(&token, &script), fx.run(&token, "rm src/a.py"), fx.run(&token, "echo x > README.md")];
+    let rows = audit(&fx, &["--json", "--grant", &token]).ok().json_lines();
+    assert_eq!(rows.len(), outcomes.len());
+    for (row, outcome) in rows.iter().zip(&outcomes) {
+        for field in ["id", "verdict", "exit_code", "rule", "tier", "role", "changes", "private"] {
+            assert_eq!(row.get(field), outcome.report.get(field), "{field}");
+        }
+    }
+    assert_eq!(ids(&fx, &["--denied"]), "r-2 r-3");
+    audit(&fx, &["--all", "--json"]).ok().prints("API_KEY=REDACTED").lacks(CANARY).lacks(&token);
+    fx.portero(&["daemon", "stop"]).ok();
+    fx.run(&token, "true").ok();
+    audit(&fx, &["verify"]).ok();
+}
+
+#[test]
+fn a_request_that_cannot_be_recorded_does_not_run() {
+    let fx = crate::fixture();
+    let (token, folder) = (fx.worker("src/**"), fx.gate.join("audit"));
+    fs::remove_dir_all(&folder).unwrap();
+    fs::write(&folder, "").unwrap();
+    assert_eq!(fx.run(&token, "echo ran").exits(125).says("ledger").stdout, "");
+    fs::remove_file(&folder).unwrap();
+    fx.run(&token, "echo ran").ok().prints("ran");
+    audit(&fx, &["verify"]).exits(1).prints("record 1 was removed");
 }

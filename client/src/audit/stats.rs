@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use jiff::tz::TimeZone;
 use portero_ledger::{Kind, Line, inert_json};
-use portero_policy::{Tier, visible};
+use portero_policy::{Tier, Verdict, visible};
 use serde_json::{Map, Value, json};
 
 use super::Common;
@@ -65,15 +65,15 @@ impl Stats {
         }
         let about = || line.record().map(|whole| subject(&whole.entry));
         match record.event {
-            Kind::Request => self.requests += 1,
-            Kind::Approve => self.approvals.add(about().as_deref()),
-            Kind::Amend => self.amendments.add(about().as_deref()),
-            // A denied request has a tier too, but never starts.
-            Kind::Start => {
-                if let Some(tier) = record.tier.filter(|&tier| tier < Tier::Overlay) {
+            Kind::Request => {
+                self.requests += 1;
+                let has_run = !matches!(record.verdict, Some(Verdict::Denied | Verdict::Error));
+                if let Some(tier) = record.tier.filter(|&tier| has_run && tier < Tier::Overlay) {
                     self.lower_tiers.add(Some(&tier.to_string()));
                 }
             }
+            Kind::Approve => self.approvals.add(about().as_deref()),
+            Kind::Amend => self.amendments.add(about().as_deref()),
             _ => {}
         }
     }

@@ -24,9 +24,15 @@ pub fn descriptor(socket: TcpStream) -> io::Result<OwnedFd> {
     Ok(socket.into_std()?.into())
 }
 
+/// Hands `socket` to the current runtime.
+#[allow(deprecated, reason = "its successor is unsafe for a descriptor that is not owned, and this one is")]
+pub fn register(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    AsyncFd::new(socket)
+}
+
 /// Runs until both sides have closed, or one has failed. The sockets must not block.
 pub async fn both_ways(a: OwnedFd, b: OwnedFd) -> io::Result<()> {
-    let (a, b) = (AsyncFd::new(a)?, AsyncFd::new(b)?);
+    let (a, b) = (register(a)?, register(b)?);
     let (there, back) = (one_way(&a, &b), one_way(&b, &a));
     tokio::pin!(there, back);
     let (first, other) = tokio::select! {

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 
 use super::doors::Door;
 use super::witness::Failure;
-use super::{Command, resets};
+use super::{Command, relay, resets};
 use crate::error::lock;
 
 /// After a failure to accept, which is most likely a lack of descriptors.
@@ -74,7 +74,7 @@ impl Service {
     pub fn watch(&mut self, door: Option<Door>, socket: OwnedFd) -> io::Result<()> {
         let _inside = self.shared.runtime.enter();
         rustix::io::ioctl_fionbio(&socket, true)?;
-        let socket = Arc::new(AsyncFd::with_interest(socket, Interest::READABLE)?);
+        let socket = Arc::new(relay::register(socket)?);
         let (own_door, own_socket, shared) = (door.clone(), socket.clone(), self.shared.clone());
         let task = tokio::spawn(async move {
             loop {

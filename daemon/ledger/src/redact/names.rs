@@ -122,8 +122,13 @@ fn mark_value(text: &str, start: usize, end: usize, previous: &str, spans: &mut 
     }
     // In 'Cookie: a=1; b=2' the value runs to the quote. In bash -c 'TOKEN=1 make' it does not.
     let is_script = previous == "eval" || previous.starts_with('-') && previous.ends_with('c');
-    let enclosing =
-        before.bytes().next_back().filter(|byte| b"\"'".contains(byte) && after_name == end && !is_script);
+    let enclosing = match before.as_bytes() {
+        _ if is_script || after_name > end => None,
+        [.., b' ' | b'=' | b'H' | b'(' | b'[', quote @ (b'"' | b'\'')] | [quote @ (b'"' | b'\'')] => {
+            Some(*quote)
+        }
+        _ => None,
+    };
     match enclosing.and_then(|quote| Some((quote, closing(text, value, quote)?))) {
         Some((quote, close)) if !text[value..close].contains('\n') => {
             mark_quoted(text, value, close, quote, spans)
@@ -158,7 +163,12 @@ fn mark_word(text: &str, start: usize, spans: &mut Spans) -> usize {
         } else {
             let (quote, inside) = (bytes[at + opening - 1], at + opening);
             // A quote that ends the word closes one that was opened before the name.
-            if at > start && bytes.get(inside).is_none_or(|next| b" \t\n;&|),}]".contains(next)) {
+            let ends_word = match bytes[inside..] {
+                [] | [b' ' | b'\t' | b'\n', ..] | [b';' | b'|' | b')', b' ' | b'\n', ..] => true,
+                // A password may well begin with one of these.
+                [next, ..] => at > start && b";&|),}]".contains(&next),
+            };
+            if ends_word {
                 return at;
             }
             let close = match bytes[at] {

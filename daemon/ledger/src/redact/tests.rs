@@ -38,6 +38,8 @@ fn secrets_go_and_the_rest_stays() {
         "TOKEN=$(rm -rf a) ls",
         r#"TOKEN="«a»$(rm -rf a)" SECRET=`rm b` ls"#,
         "TOKEN= rm -rf a",
+        r#"grep "^TOKEN=" a && rm b && echo "done"; grep 'a token='; rm c; echo 'done'"#,
+        r#"echo "a"TOKEN=«b»; rm c; PASSWORD='«&;x»' echo "d""#,
         r#"curl -H "Authorization: Bearer $TOKEN" https://me:${PW}@example.org"#,
         // Ordinary text.
         "grep -rn password src/token.rs:12 && sort --key=2 && sorted(a, key=len)",
