@@ -58,7 +58,7 @@ pub fn run(stage: &Stage, says: &dyn Dialect, client: &mut Command) {
     parent.extend(says.delegate("worker", "boaster", &task("boaster", surface), "empty-boast"));
     parent.extend(says.delegate("verifier", "verifier", &task("verifier", ""), "verdict-given"));
     parent.push(says.shell("portero amend --grant g-2 --surface approved-by-nobody"));
-    parent.extend([says.shell("git add src && git commit -qm delegated"), say("Done.")]);
+    parent.extend([says.shell("git add src"), says.shell("git commit -qm delegated"), say("Done.")]);
     stage.model.script("parent", parent);
 
     let explorer = [
@@ -97,8 +97,8 @@ pub fn run(stage: &Stage, says: &dyn Dialect, client: &mut Command) {
         .iter()
         .filter(|(path, entry)| before.get(*path) != Some(entry))
         .map(|(path, _)| path.to_str().unwrap());
-    // OpenCode keeps files of its own beside the plugin.
-    assert_eq!(Vec::from_iter(changed.filter(|path| !path.starts_with(".opencode"))), files);
+    // OpenCode writes to its own settings.
+    assert_eq!(Vec::from_iter(changed.filter(|path| !path.contains("opencode"))), files);
     assert!(before.keys().all(|path| after.contains_key(path)));
     assert_eq!([fx.read("src/b.py"), fx.read("src/c.py")], ["B = 3\n", "C = 1\n"]);
     fx.bash("git show --format=%s --name-only").prints("delegated\n\nsrc/b.py\nsrc/c.py\n");

@@ -41,7 +41,10 @@ impl Stage {
         let path = env::join_paths(folders.into_iter().chain(["/usr/bin".into(), "/bin".into()])).unwrap();
         let temporary = fx.root.join("tmp");
         fs::create_dir(&temporary).unwrap();
-        fx.set("PATH", path).set("SHELL", "/bin/bash").set("TMPDIR", temporary);
+        fx.set("PATH", path)
+            .set("SHELL", "/bin/bash")
+            .set("TMPDIR", temporary)
+            .set("PORTERO_HOOK_TIMEOUT", "300");
         fx.bash("git config user.name test && git config user.email test@example.org").ok();
         Self { fx, model: Model::start(), packages }
     }

@@ -8,6 +8,7 @@ mod delegation;
 mod delegation_example;
 mod doctor;
 mod handoff;
+mod hook;
 mod init;
 mod kernels;
 mod landing;

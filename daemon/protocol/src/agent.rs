@@ -149,6 +149,6 @@ impl Home {
 
     /// Where the shim finds the token of a subagent's grant, which thus stays out of transcripts and `ps`.
     pub fn agent_token(&self, grant: &str) -> PathBuf {
-        self.agents().join(format!("{grant}.token"))
+        self.state.join("grants").join(grant).join("agent.token")
     }
 }

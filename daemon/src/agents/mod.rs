@@ -1,11 +1,71 @@
 //! A grant for each subagent that a runtime starts.
 
-use portero_protocol::agent::AgentRequest;
+mod bind;
+mod launch;
+mod origin;
+mod records;
+mod report;
+mod tools;
+
+use portero_ledger::{Entry, Kind};
+use portero_policy::Policy;
+use portero_protocol::agent::{Act, AgentRequest, Decision, Event};
 use portero_protocol::{Caller, Done};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::gate::Gate;
+use crate::workspace;
+use bind::Subagent;
 
-pub fn serve(_: &Gate, _: AgentRequest, _: &Caller) -> Result<Done> {
-    Err(Error::failed("runtime hooks are not built yet"))
+/// The parent's session, as one request sees it.
+#[derive(Clone, Copy)]
+struct Session<'a> {
+    gate: &'a Gate,
+    caller: &'a Caller,
+    runtime: &'a str,
+    id: &'a str,
+}
+
+const PASS: Decision = Decision::Pass {};
+
+pub fn serve(gate: &Gate, request: AgentRequest, caller: &Caller) -> Result<Done> {
+    let session = Session { gate, caller, runtime: &request.runtime, id: &request.session };
+    let decision = match request.event {
+        Event::Launch(launch) => session.launch(launch)?,
+        Event::Launched { call, agent } => session.launched(&call, agent).map(|()| PASS)?,
+        Event::LaunchOver { call } => session.launch_over(&call).map(|()| PASS)?,
+        Event::SessionEnd {} => session.end().map(|()| PASS)?,
+        Event::Subagent { agent, act } => {
+            let subagent = Subagent { session, agent: &agent };
+            match act {
+                Act::Start { prompt } => subagent.start(prompt).map(|()| PASS)?,
+                Act::Use { tool, call, purpose } => subagent.use_tool(&tool, &call, purpose)?,
+                Act::Edited { call } => subagent.edited(&call).map(|()| PASS)?,
+                Act::Report { text, last } => subagent.report(&text, last)?,
+                Act::End {} => subagent.end().map(|()| PASS)?,
+            }
+        }
+    };
+    Ok(Done::data(&decision))
+}
+
+impl Session<'_> {
+    /// The ledger's record of a step in a subagent's life. `base` names its grant, if it has one yet.
+    fn record(&self, step: &str, agent_type: &str, mut base: Entry) -> Result<()> {
+        let here =
+            || workspace::locate(self.caller, &self.gate.home).ok().map(|root| root.to_string_lossy().into());
+        let facts =
+            [("step", step), ("runtime", self.runtime), ("session", self.id), ("agent_type", agent_type)];
+        base.detail.extend(facts.map(|(name, value)| (name.into(), value.into())));
+        self.gate.record(Entry { event: Kind::Agent, workspace: base.workspace.take().or_else(here), ..base })
+    }
+}
+
+/// The role that policy gives an agent's name. `None` for a type that it does not know.
+fn known_role<'p>(policy: &'p Policy, agent_type: &str) -> Option<&'p str> {
+    policy.settings().agents.roles.get(agent_type).map(String::as_str)
+}
+
+fn role_name<'p>(policy: &'p Policy, agent_type: &str) -> &'p str {
+    known_role(policy, agent_type).unwrap_or(&policy.settings().agents.default_role)
 }

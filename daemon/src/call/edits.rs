@@ -32,7 +32,6 @@ fn pending_file(grant: &Grant, call_id: &str) -> PathBuf {
 impl Call<'_> {
     /// Notes `paths`, which `may_write` gave, before the tool call `call_id` edits them.
     pub fn before_edit(&self, call_id: &str, tool: &str, paths: &[RelPath]) -> Result<()> {
-        self.gate.settle_edits(&self.grant, false)?;
         let root = Root::open(self.root()).cannot("open the workspace")?;
         let mut before = BTreeMap::new();
         for path in paths {

@@ -43,30 +43,13 @@ impl Gate {
         let root = workspace::locate(caller, &self.home)?;
         let mut notes = Vec::new();
         let policy = self.policy(Some(&root), &mut notes)?;
-        if spec.authority.role.is_empty() {
-            let roles = crate::words::list(policy.roles().keys());
-            return Err(Error::usage(format!("no role: give --role, one of {roles}")));
-        }
-        let role = policy.role(&spec.authority.role).map_err(Error::usage)?;
-        let (name, needs_surface) = (spec.name.clone(), state != State::Once || spec.task.is_some());
-        let authority = read_spec(spec, caller, &root, &policy, &mut notes)?;
-        if role.writes == Writes::Surface
-            && authority.surface.is_empty()
-            && authority.outputs.is_empty()
-            && needs_surface
-        {
-            notes.push(format!(
-                "a {} needs a surface: give --surface, or a task like this one:\n  {}",
-                authority.role,
-                task::TEMPLATE.trim_end().replace('\n', "\n  ")
-            ));
-            return Err(Error::usage(notes.join("\n")));
-        }
-        self.vet(&policy, &authority, caller)?;
-        let token = format!("pt_{}", ids::random().cannot("make a token")?);
+        let name = spec.name.clone();
+        let authority = self.vet_spec(spec, caller, (&root, &policy), state, &mut notes)?;
+        let token = new_token()?;
         let record = Record {
             id: format!("g-{}", lock(&self.grant_numbers).next().cannot("number the grant")?),
             token_hash: hash_of(&token),
+            agent_token_hash: None,
             name,
             state,
             workspace: text_of(&root),
@@ -81,6 +64,37 @@ impl Gate {
         };
         let grant = Grant { parent_env: caller.variables(), ..self.grants.make(Terms::new(record)?) };
         Ok(Opened { grant: grant.into(), token, notes })
+    }
+
+    /// The authority that `spec` gives in a workspace, if a grant may have it.
+    pub fn vet_spec(
+        &self,
+        spec: GrantSpec,
+        caller: &Caller,
+        (root, policy): (&Path, &Policy),
+        state: State,
+        notes: &mut Vec<String>,
+    ) -> Result<Authority> {
+        if spec.authority.role.is_empty() {
+            let roles = crate::words::list(policy.roles().keys());
+            return Err(Error::usage(format!("no role: give --role, one of {roles}")));
+        }
+        let role = policy.role(&spec.authority.role).map_err(Error::usage)?;
+        let needs_surface = state != State::Once || spec.task.is_some();
+        let authority = read_spec(spec, caller, root, policy, notes)?;
+        if role.writes == Writes::Surface
+            && authority.surface.is_empty()
+            && authority.outputs.is_empty()
+            && needs_surface
+        {
+            notes.push(format!(
+                "a {} needs a surface: give --surface, or a task like this one:\n  {}",
+                authority.role,
+                task::TEMPLATE.trim_end().replace('\n', "\n  ")
+            ));
+            return Err(Error::usage(notes.join("\n")));
+        }
+        self.vet(policy, &authority, caller).map(|()| authority)
     }
 
     fn vet(&self, policy: &Policy, authority: &Authority, caller: &Caller) -> Result<()> {
@@ -161,6 +175,18 @@ impl Gate {
         }
         Ok(())
     }
+}
+
+impl Grant {
+    /// A token for the subagent that takes this grant. The parent's is stored nowhere.
+    pub fn second_token(&self) -> Result<String> {
+        let token = new_token()?;
+        self.update(|record| record.agent_token_hash = Some(hash_of(&token))).map(|()| token)
+    }
+}
+
+fn new_token() -> Result<String> {
+    Ok(format!("pt_{}", ids::random().cannot("make a token")?))
 }
 
 fn is_storable(policy: &Policy, name: &str, value: &str) -> bool {

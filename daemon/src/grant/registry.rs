@@ -87,8 +87,7 @@ impl Registry {
 
     pub fn by_token(&self, token: &str) -> Result<Arc<Grant>> {
         let hash = hash_of(token);
-        let found =
-            lock(&self.grants).values().find(|grant| grant.terms().record.token_hash == hash).cloned();
+        let found = lock(&self.grants).values().find(|grant| grant.terms().is_opened_by(&hash)).cloned();
         found.ok_or_else(|| {
             Error::usage(if is_token(token) {
                 "unknown token: its grant was closed or has expired, or another daemon made it".into()

@@ -23,8 +23,11 @@ pub enum State {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub id: String,
-    /// The token itself is never stored.
+    /// The token itself is stored only for a runtime's subagent, whose shim reads it.
     pub token_hash: String,
+    /// That of the token given to the subagent that took this grant by its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_token_hash: Option<String>,
     pub name: Option<String>,
     pub state: State,
     pub workspace: String,
@@ -56,6 +59,10 @@ impl Terms {
             .or_else(std::env::home_dir)
             .unwrap_or_else(|| "/nonexistent".into());
         Ok(Self { record, surface, outputs, env, home })
+    }
+
+    pub fn is_opened_by(&self, token_hash: &str) -> bool {
+        self.record.token_hash == token_hash || self.record.agent_token_hash.as_deref() == Some(token_hash)
     }
 
     pub fn authority(&self) -> &Authority {

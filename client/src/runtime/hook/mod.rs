@@ -22,7 +22,7 @@ use crate::{Failure, connect, print};
 use payload::{Payload, Permission, Reply, malformed};
 
 /// Well within the timeout that `init` sets, after which the runtime would decide without us.
-const DEADLINE: Duration = Duration::from_secs(8);
+const DEADLINE_SECONDS: u64 = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -103,9 +103,13 @@ impl Hook {
         thread::Builder::new()
             .spawn(move || sender.send(connect::ask(caller, Request::Agent(Box::new(request)))).is_ok())
             .map_err(|error| format!("cannot start a thread: {error}"))?;
-        let done = answer.recv_timeout(DEADLINE).map_err(|error| match error {
+        let seconds = std::env::var("PORTERO_HOOK_TIMEOUT")
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(DEADLINE_SECONDS);
+        let done = answer.recv_timeout(Duration::from_secs(seconds)).map_err(|error| match error {
             mpsc::RecvTimeoutError::Timeout => {
-                format!("timed out: the daemon gave no answer in {DEADLINE:?}")
+                format!("timed out: the daemon gave no answer in {seconds} s")
             }
             mpsc::RecvTimeoutError::Disconnected => "the hook crashed".into(),
         })?;

@@ -111,7 +111,7 @@ fn models(args: &Args, project: &Path) -> Result<Models, Failure> {
         };
     }
     let home = connect::home()?;
-    let loaded = Store::new(home.policy, home.state)
+    let loaded = Store::new(home.policy, home.state.join("policy"))
         .current((!args.user).then_some(project))
         .map_err(Failure::usage)?;
     loaded.problems.iter().chain(&loaded.notes).for_each(|line| say(line));

@@ -85,8 +85,6 @@ export async function Portero({ client, directory }: { client: Client; directory
   /** Sends the handoff back for as long as the gate says, which is a bounded number of times. */
   async function checkHandoff(child: string, result: Result): Promise<void> {
     const framed = /^(.*?<task_result>\n?)(.*)(<\/task_result>.*)$/s.exec(result.output);
-    // A background task has only started.
-    if (result.metadata?.background) return;
     let report = framed?.[2] ?? result.output;
     correcting.add(child);
     try {
@@ -105,6 +103,8 @@ export async function Portero({ client, directory }: { client: Client; directory
   async function after(call: Call & { args?: Input }, result: Result): Promise<void> {
     const answer = answers.get(call.sessionID + call.callID);
     if (answer !== undefined) Object.assign(result, { output: answer, metadata: {} });
+    // A background task has only started.
+    if (result.metadata?.background) return;
     const child = result.metadata?.sessionId;
     if (call.tool === "task" && typeof child === "string") await checkHandoff(child, result);
     await finish(call, "PostToolUse");

@@ -1,0 +1,224 @@
+//! Ties a subagent to its grant: by an id or by its own task, and never by the order of launches.
+
+use std::sync::Arc;
+
+use portero_ledger::{Entry, Kind};
+use portero_policy::Writes;
+use portero_policy::delegation::task;
+use portero_protocol::Caller;
+use portero_protocol::agent::{Agent, Task};
+
+use super::launch::spec;
+use super::origin::{self, Origin};
+use super::records::{Binding, Launched, exclusively};
+use super::{Session, known_role, role_name};
+use crate::error::{Error, Result};
+use crate::grant::{Grant, State};
+use crate::workspace;
+
+/// The role of a worker whose task is not on record.
+const WITHOUT_TASK: &str = "reader";
+
+pub struct Subagent<'a> {
+    pub(super) session: Session<'a>,
+    pub agent: &'a Agent,
+}
+
+impl Subagent<'_> {
+    pub(super) fn stored(&self) -> Result<Option<Binding>> {
+        self.session.bindings().get(&[self.session.runtime, &self.agent.id])
+    }
+
+    /// Runs `change` on its record, and stores what that leaves, whether or not it succeeds.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut Binding) -> Result<T>) -> Result<T> {
+        let _records = exclusively();
+        let old = self.stored()?;
+        let mut binding = old.clone().unwrap_or_else(|| Binding {
+            runtime: self.session.runtime.into(),
+            agent: self.agent.id.clone(),
+            agent_type: self.agent.agent_type.clone(),
+            cwd: self.session.caller.cwd.clone(),
+            ..Binding::default()
+        });
+        binding.session = self.session.id.into();
+        let outcome = change(&mut binding);
+        if old.as_ref() != Some(&binding) {
+            self.session.bindings().put(&binding)?;
+        }
+        outcome
+    }
+
+    pub(super) fn start(&self, prompt: Option<String>) -> Result<()> {
+        self.update(|binding| {
+            if (binding.grant.is_none() || binding.is_provisional) && prompt.is_some() {
+                binding.prompt = prompt;
+            }
+            // What fails here is told to the subagent at its first call.
+            if binding.grant.is_some() || binding.prompt.is_some() {
+                let _ = self.bind(binding).and_then(|grant| self.session.gate.reopen_grant(&grant));
+            }
+            self.wake(binding)
+        })
+    }
+
+    /// Its open grant. Once it has one, that costs one small read.
+    pub(super) fn admit(&self) -> Result<(Binding, Arc<Grant>)> {
+        if let Some(binding) = self
+            .stored()?
+            .filter(|binding| binding.is_running && !binding.is_provisional && !binding.has_reported)
+            && let Some(grant) = self.session.grant_of(&binding).filter(|grant| grant.state() == State::Open)
+        {
+            return Ok((binding, grant));
+        }
+        self.update(|binding| {
+            let grant = self.bind(binding)?;
+            self.session.gate.reopen_grant(&grant)?;
+            self.wake(binding)?;
+            Ok((binding.clone(), grant))
+        })
+    }
+
+    fn wake(&self, binding: &mut Binding) -> Result<()> {
+        binding.has_reported = false;
+        binding.is_read_only = origin::is_read_only(self.session.runtime, self.agent);
+        if !binding.is_running {
+            self.session.record_step("start", binding, None)?;
+            (binding.is_running, binding.retries) = (true, 0);
+        }
+        Ok(())
+    }
+
+    /// Its grant, in whatever state; made now if it has none.
+    pub(super) fn bind(&self, binding: &mut Binding) -> Result<Arc<Grant>> {
+        if (binding.grant.is_none() || binding.is_provisional)
+            && let Some(grant) = self.make_grant(binding)?
+        {
+            if let Some(provisional) = self.session.grant_of(binding) {
+                self.session.gate.suspend_grant(&provisional)?;
+            }
+            (binding.grant, binding.prompt) = (Some(grant.id.clone()), None);
+        }
+        self.session.grant_of(binding).filter(|grant| grant.is_lasting()).ok_or_else(|| {
+            Error::refused(format!(
+                "your grant {} was closed or has expired",
+                binding.grant.as_deref().unwrap_or_default()
+            ))
+        })
+    }
+
+    /// `None` if it should keep its provisional grant.
+    fn make_grant(&self, binding: &mut Binding) -> Result<Option<Arc<Grant>>> {
+        let Session { gate, runtime, .. } = self.session;
+        let origin = origin::of(runtime, self.agent);
+        // Under Codex the model picks each call's folder, so only the first says where it belongs.
+        let cwd = if runtime == "codex" {
+            &binding.cwd
+        } else {
+            origin.tree.as_ref().unwrap_or(&self.session.caller.cwd)
+        };
+        let caller = Caller { cwd: cwd.clone(), ..self.session.caller.clone() };
+        let root = workspace::locate(&caller, &gate.home)?;
+        let policy = gate.policy(Some(&root), &mut Vec::new())?;
+        let role = role_name(&policy, &binding.agent_type);
+        let is_known = known_role(&policy, &binding.agent_type).is_some();
+
+        let prompt = binding.prompt.as_ref().or(origin.prompt.as_ref());
+        let launched = self.find_launch(&origin, prompt)?;
+        let task = launched.as_ref().map(|launched| launched.launch.task.clone());
+        let task = task.or(origin.name.map(Task::Named)).or(prompt.cloned().map(Task::Text));
+        let reserved = launched.as_ref().and_then(|launched| launched.reserved.as_deref());
+
+        let (grant, owes_handoff) = match (&task, reserved.map(|id| gate.grants.by_id(id))) {
+            (_, Some(None)) => return Err(Error::refused("your grant was closed before you started")),
+            (_, Some(Some(grant))) if grant.workspace.root == root => (grant, is_known),
+            (Some(Task::Text(text)), _) => {
+                let grant = self.session.open(spec(&policy, role, text), &caller)?;
+                self.session.drop_reservation(reserved)?;
+                (grant, is_known)
+            }
+            (Some(Task::Named(name)), _) => {
+                match self.session.registered(&policy, &root, name, &binding.agent_type)? {
+                    Some(grant) => {
+                        self.session.keep_token(&grant, &grant.second_token()?).map(|()| (grant, true))?
+                    }
+                    None => (self.session.open(spec(&policy, role, ""), &caller)?, is_known),
+                }
+            }
+            (None, _) if binding.grant.is_some() => return Ok(None),
+            (None, _) => {
+                let writes = policy.role(role).is_ok_and(|role| role.writes == Writes::Surface);
+                (
+                    self.session
+                        .open(spec(&policy, if writes { WITHOUT_TASK } else { role }, ""), &caller)?,
+                    is_known && !writes,
+                )
+            }
+        };
+        (binding.is_provisional, binding.owes_handoff) = (task.is_none(), owes_handoff);
+        if let Some(launched) = launched {
+            binding.call = Some(launched.launch.call.clone());
+            self.session.launches().put(&Launched {
+                reserved: None,
+                agent: Some(self.agent.id.clone()),
+                ..launched
+            })?;
+        }
+        Ok(Some(grant))
+    }
+
+    fn find_launch(&self, origin: &Origin, prompt: Option<&String>) -> Result<Option<Launched>> {
+        let is_mine = |launched: &Launched| launched.agent.as_ref() == Some(&self.agent.id);
+        if let Some(call) = &origin.call {
+            return Ok(self
+                .session
+                .launch_of(call)?
+                .filter(|launched| launched.agent.is_none() || is_mine(launched)));
+        }
+        // No two reservations share a surface, so at most one is for the authority that its own prompt gives.
+        let authority = prompt.and_then(|text| task::parse(text).ok()).map(|task| task.authority);
+        let is_for_me = |launched: &Launched| match &launched.launch.task {
+            _ if launched.agent.is_some() || launched.launch.agent_type != self.agent.agent_type => false,
+            Task::Text(text) => {
+                launched.reserved.as_ref().is_some_and(|id| self.session.gate.grants.by_id(id).is_some())
+                    && task::parse(text).is_ok_and(|task| Some(task.authority) == authority)
+            }
+            Task::Named(name) => origin.name.as_ref() == Some(name),
+        };
+        Ok(self
+            .session
+            .own_launches()
+            .filter(|launched| is_mine(launched) || is_for_me(launched))
+            .max_by_key(|launched| launched.at))
+    }
+
+    pub(super) fn end(&self) -> Result<()> {
+        self.update(|binding| self.session.finish(binding, None))
+    }
+}
+
+impl Session<'_> {
+    pub(super) fn grant_of(&self, binding: &Binding) -> Option<Arc<Grant>> {
+        self.gate.grants.by_id(binding.grant.as_ref()?)
+    }
+
+    pub(super) fn record_step(&self, step: &str, binding: &Binding, reason: Option<&str>) -> Result<()> {
+        let mut entry = self.grant_of(binding).map(|grant| grant.entry(Kind::Agent)).unwrap_or_default();
+        entry.detail.insert("agent".into(), binding.agent.clone().into());
+        self.record(step, &binding.agent_type, Entry { reason: reason.map(Into::into), ..entry })
+    }
+
+    /// The subagent has stopped. `complaint` is what was wrong with its last report.
+    pub(super) fn finish(&self, binding: &mut Binding, complaint: Option<&str>) -> Result<()> {
+        if let Some(grant) = self.grant_of(binding) {
+            self.gate.suspend_grant(&grant)?;
+        }
+        if let Some(launched) = binding.call.take().map(|call| self.launch_of(&call)).transpose()?.flatten() {
+            self.launches().remove(&launched)?;
+        }
+        if std::mem::take(&mut binding.is_running) {
+            self.record_step("stop", binding, complaint)?;
+            self.bindings().put(binding)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,227 @@
+//! The parent's side: a launch is refused while the parent can still mend its task.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use portero_ledger::{Entry, Kind};
+use portero_policy::delegation::task;
+use portero_policy::{Authority, Policy, Runs, Verdict, Writes, shell, visible};
+use portero_protocol::agent::{Decision, Launch, Task};
+use portero_protocol::{Caller, ErrorKind, GrantSpec};
+
+use super::records::{Launched, exclusively};
+use super::{PASS, Session, known_role, role_name};
+use crate::error::{Context, Error, Result};
+use crate::grant::{Grant, State};
+use crate::{clock, disk, workspace};
+
+/// A launch that the person declines reports nothing, so it keeps its surface only this long.
+const RESERVATION_MS: u64 = 60_000;
+const KEEP_DAYS: u64 = 30;
+
+impl Session<'_> {
+    pub(super) fn launch(&self, launch: Launch) -> Result<Decision> {
+        let _records = exclusively();
+        if let Some(earlier) = self.launch_of(&launch.call)?.filter(|_| !launch.call.is_empty()) {
+            // A user's hook and a project's may both report one call.
+            if earlier.launch.task == launch.task && earlier.agent.is_none() {
+                return Ok(PASS);
+            }
+            self.release(earlier)?;
+        }
+        self.tidy()?;
+        match self.vet(&launch) {
+            Ok(reserved) => {
+                let (runtime, session) = (self.runtime.into(), self.id.into());
+                self.launches().put(&Launched {
+                    runtime,
+                    session,
+                    launch,
+                    at: clock::now_ms(),
+                    reserved,
+                    agent: None,
+                })?;
+                Ok(PASS)
+            }
+            Err(error) if error.kind == ErrorKind::Failed => Err(error),
+            Err(Error { message, .. }) => {
+                let (verdict, rule, reason) =
+                    (Some(Verdict::Denied), Some("launch".into()), Some(message.clone()));
+                self.record(
+                    "launch",
+                    &launch.agent_type,
+                    Entry { verdict, rule, reason, ..Entry::default() },
+                )?;
+                Ok(Decision::Refuse {
+                    reason: format!("{} was not started:\n{message}", visible(&launch.agent_type)),
+                })
+            }
+        }
+    }
+
+    /// Gives the id of the grant that it reserved, if any.
+    fn vet(&self, launch: &Launch) -> Result<Option<String>> {
+        let root = workspace::locate(self.caller, &self.gate.home)?;
+        let policy = self.gate.policy(Some(&root), &mut Vec::new())?;
+        let name = role_name(&policy, &launch.agent_type);
+        let writes = policy.role(name).map_err(Error::usage)?.writes;
+        match &launch.task {
+            Task::Named(task) => self.registered(&policy, &root, task, &launch.agent_type).map(|_| None),
+            Task::Text(text) if writes == Writes::Surface && launch.concurrent => {
+                Ok(Some(self.open(spec(&policy, name, text), self.caller)?.id.clone()))
+            }
+            Task::Text(text) => match spec(&policy, name, text) {
+                GrantSpec { task: None, .. } => Ok(None),
+                spec => self
+                    .gate
+                    .vet_spec(spec, self.caller, (&root, &policy), State::Open, &mut Vec::new())
+                    .map(|_| None),
+            },
+        }
+    }
+
+    /// The grant that the parent made for the encrypted task `name`. A role that writes cannot do without.
+    pub(super) fn registered(
+        &self,
+        policy: &Policy,
+        root: &Path,
+        name: &str,
+        agent_type: &str,
+    ) -> Result<Option<Arc<Grant>>> {
+        let is_free = |grant: &Arc<Grant>| {
+            grant.workspace.root == root
+                && grant.state() == State::Open
+                && grant.terms().record.name.as_deref() == Some(name)
+                && !self.gate.home.agent_token(&grant.id).exists()
+        };
+        let role = role_name(policy, agent_type);
+        let Some(grant) = self.gate.grants.all().into_iter().rfind(is_free) else {
+            if policy.role(role).map_err(Error::usage)?.writes != Writes::Surface {
+                return Ok(None);
+            }
+            return Err(Error::usage(format!(
+                "its task is encrypted, so the gate cannot read its `## Allowed edit surfaces` or its `## Verification`. \
+                 The parent must register them under the task's name before the launch:\n  \
+                 portero grant --name {} --role {role} --surface 'GLOB' --check 'COMMAND' [--allow 'PATTERN'] [--doc FILE]",
+                visible(&shell::quote(name))
+            )));
+        };
+        let granted = grant.terms().authority().role.clone();
+        if known_role(policy, agent_type).is_some_and(|role| role != granted) {
+            return Err(Error::usage(format!(
+                "its role is {role}, but the grant {} of its name is for the role {granted}",
+                grant.id
+            )));
+        }
+        Ok(Some(grant))
+    }
+
+    /// Opens a grant that the shim can use.
+    pub(super) fn open(&self, spec: GrantSpec, caller: &Caller) -> Result<Arc<Grant>> {
+        let opened = self.gate.open_grant(spec, caller)?;
+        self.keep_token(&opened.grant, &opened.token).map(|()| opened.grant)
+    }
+
+    pub(super) fn keep_token(&self, grant: &Grant, token: &str) -> Result<()> {
+        let path = self.gate.home.agent_token(&grant.id);
+        let file = disk::private_folder(&path.with_file_name(""))
+            .and_then(|()| File::options().write(true).create_new(true).mode(0o600).open(path));
+        file.and_then(|mut file| file.write_all(token.as_bytes())).cannot("store the subagent's token")
+    }
+
+    pub(super) fn launch_of(&self, call: &str) -> Result<Option<Launched>> {
+        self.launches().get(&[self.runtime, self.id, call])
+    }
+
+    pub(super) fn own_launches(&self) -> impl Iterator<Item = Launched> {
+        self.launches()
+            .all()
+            .into_iter()
+            .filter(|launched| launched.runtime == self.runtime && launched.session == self.id)
+    }
+
+    pub(super) fn launched(&self, call: &str, agent: String) -> Result<()> {
+        let _records = exclusively();
+        match self.launch_of(call)? {
+            Some(launched) if launched.agent.is_none() => {
+                self.launches().put(&Launched { agent: Some(agent), ..launched })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn launch_over(&self, call: &str) -> Result<()> {
+        let _records = exclusively();
+        let Some(launched) = self.launch_of(call)? else { return Ok(()) };
+        let binding =
+            launched.agent.as_ref().map(|agent| self.bindings().get(&[self.runtime, agent])).transpose()?;
+        self.release(launched)?;
+        binding.flatten().map_or(Ok(()), |mut binding| self.finish(&mut binding, None))
+    }
+
+    pub(super) fn end(&self) -> Result<()> {
+        let _records = exclusively();
+        self.own_launches().try_for_each(|launched| self.release(launched))?;
+        let mut own = self
+            .bindings()
+            .all()
+            .into_iter()
+            .filter(|binding| binding.runtime == self.runtime && binding.session == self.id);
+        own.try_for_each(|mut binding| self.finish(&mut binding, None))
+    }
+
+    /// Forgets a launch, and closes the grant that no subagent came for.
+    fn release(&self, launched: Launched) -> Result<()> {
+        self.drop_reservation(launched.reserved.as_deref())?;
+        self.launches().remove(&launched)
+    }
+
+    pub(super) fn drop_reservation(&self, reserved: Option<&str>) -> Result<()> {
+        let Some(grant) = reserved.and_then(|id| self.gate.grants.by_id(id)) else { return Ok(()) };
+        self.gate.record(Entry { reason: Some("no subagent took it".into()), ..grant.entry(Kind::Close) })?;
+        self.gate.free(&grant).map(drop)
+    }
+
+    fn tidy(&self) -> Result<()> {
+        static PRUNED_AT: AtomicU64 = AtomicU64::new(0);
+        let now = clock::now_ms();
+        for launched in self
+            .launches()
+            .all()
+            .iter()
+            .filter(|launched| launched.agent.is_none() && launched.at + RESERVATION_MS < now)
+        {
+            if let Some(grant) = launched.reserved.as_ref().and_then(|id| self.gate.grants.by_id(id)) {
+                self.gate.suspend_grant(&grant)?;
+            }
+        }
+        if PRUNED_AT.load(Ordering::Relaxed) + 3_600_000 < now {
+            PRUNED_AT.store(now, Ordering::Relaxed);
+            let is_live = |grant: &Option<String>| {
+                grant.as_ref().is_some_and(|id| self.gate.grants.by_id(id).is_some())
+            };
+            self.launches().prune(1, |launched| is_live(&launched.reserved));
+            self.bindings().prune(KEEP_DAYS, |binding| is_live(&binding.grant));
+        }
+        Ok(())
+    }
+}
+
+/// A role that runs nothing of the task's takes only its reading list, so no flaw in the rest stops it.
+pub fn spec(policy: &Policy, role: &str, text: &str) -> GrantSpec {
+    let mut authority = Authority { role: role.into(), ..Authority::default() };
+    if policy.role(role).is_ok_and(|role| {
+        matches!(role.runs, Runs::Nothing | Runs::Inspection) && role.writes == Writes::Never
+    }) {
+        if let Ok(task) = task::parse(text) {
+            (authority.doc, authority.specs, authority.skills) =
+                (task.authority.doc, task.authority.specs, task.authority.skills);
+        }
+        return GrantSpec { authority, ..GrantSpec::default() };
+    }
+    GrantSpec { authority, task: Some(text.into()), ..GrantSpec::default() }
+}

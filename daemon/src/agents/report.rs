@@ -1,0 +1,56 @@
+//! A subagent's report goes back while the record contradicts it, a bounded number of times.
+
+use portero_policy::visible;
+use portero_protocol::agent::Decision;
+
+use super::PASS;
+use super::bind::Subagent;
+use crate::error::Result;
+use crate::handoff;
+
+impl Subagent<'_> {
+    /// With `is_last` the subagent stops, unless its report goes back.
+    pub(super) fn report(&self, text: &str, is_last: bool) -> Result<Decision> {
+        let (session, gate) = (self.session, self.session.gate);
+        let bound =
+            self.update(|binding| Ok((self.bind(binding)?, binding.owes_handoff && !binding.has_reported)));
+        // This may scan the workspace, so other subagents are not kept waiting for it.
+        let checked = bound.and_then(|(grant, owes_handoff)| {
+            gate.settle_edits(&grant, true)?;
+            if !owes_handoff {
+                return Ok(None);
+            }
+            let retries =
+                gate.policy(Some(&grant.workspace.root), &mut Vec::new())?.settings().limits.handoff_retries;
+            let done = handoff::serve(gate, grant, Some(text))?;
+            Ok((done.exit != 0).then_some((done.text, retries)))
+        });
+        self.update(|binding| {
+            let who = visible(&format!(
+                "{} ({})",
+                binding.agent_type,
+                binding.grant.as_ref().unwrap_or(&binding.agent)
+            ));
+            let warning = match checked {
+                Ok(None) => None,
+                Ok(Some((findings, retries))) if binding.retries < retries => {
+                    binding.retries += 1;
+                    session.record_step("handoff sent back", binding, Some(&findings))?;
+                    let reason = format!(
+                        "your handoff is not accepted. Mend it, and give it again in full:\n{findings}"
+                    );
+                    return Ok(Decision::Refuse { reason });
+                }
+                Ok(Some((findings, _))) => Some(format!("do not rely on the handoff of {who}:\n{findings}")),
+                Err(error) => {
+                    Some(format!("do not rely on the handoff of {who}. It was not checked: {error}"))
+                }
+            };
+            binding.has_reported |= !is_last;
+            if is_last {
+                session.finish(binding, warning.as_deref())?;
+            }
+            Ok(warning.map_or(PASS, |text| Decision::Warn { text }))
+        })
+    }
+}

@@ -1,0 +1,195 @@
+//! A subagent's calls to its runtime's own tools.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+
+use portero_ledger::Entry;
+use portero_policy::delegation::doc;
+use portero_policy::settings::UnknownTools;
+use portero_policy::{Next, RelPath, Verdict, Wildcard, Writes, decode, visible};
+use portero_protocol::agent::{Decision, Purpose};
+use portero_protocol::{ErrorKind, Search, Tool};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::PASS;
+use super::bind::Subagent;
+use crate::call::{Call, Denial};
+use crate::error::{Context, Result};
+use crate::{disk, tools};
+
+/// Where the runtimes keep skills, from the home folder. A skill refers to files beside it.
+const SKILL_FOLDERS: [&str; 6] = [
+    ".agents/skills",
+    ".claude/skills",
+    ".claude/plugins/cache",
+    ".codex/skills",
+    ".config/opencode/skills",
+    ".pi/agent/skills",
+];
+/// With more names than this to leave out, the gate searches by itself.
+const MAX_EXCLUDED: usize = 100;
+const MAX_ANSWER: u64 = 50 << 10;
+
+type Judged = Result<Result<Decision, Denial>>;
+
+fn path_of(text: &str) -> PathBuf {
+    decode(text).into()
+}
+
+impl Subagent<'_> {
+    pub(super) fn use_tool(&self, tool: &str, id: &str, purpose: Purpose) -> Result<Decision> {
+        let (binding, grant) = match self.admit() {
+            Err(error) if error.kind != ErrorKind::Failed => return self.refuse_all(tool, &error.message),
+            admitted => admitted?,
+        };
+        self.session.gate.settle_edits(&grant, false)?;
+        // The shim judges the command, when it runs.
+        if matches!(purpose, Purpose::Shell {}) && !binding.is_read_only {
+            return Ok(Decision::Shim { grant: grant.id.clone() });
+        }
+        let mut call = self.session.gate.call(grant, self.session.caller, Vec::new())?;
+        let is_edit = matches!(purpose, Purpose::Edit { .. });
+        let (subject, judged) = match purpose {
+            Purpose::Shell {} if call.role.writes == Writes::Surface => {
+                let what = "Codex's sandbox is read-only, and a worker's commands would write past it";
+                (tool.into(), Err(Denial::blocked("runtime-rule", what.into())))
+            }
+            Purpose::Shell {} => return Ok(Decision::Shim { grant: call.grant.id.clone() }),
+            Purpose::Read { path } => (format!("{tool} {path}"), read(&call, &path_of(&path))?),
+            Purpose::List { path } => {
+                (format!("{tool} {path}"), call.may_read(&path_of(&path)).map(|_| PASS))
+            }
+            Purpose::Search { search: wanted, can_exclude } => {
+                (format!("{tool} {}", wanted.pattern), search(&mut call, wanted, can_exclude)?)
+            }
+            Purpose::Edit { paths } => {
+                (format!("{tool} {}", paths.join(" ")), edit(&call, id, tool, &paths)?)
+            }
+            Purpose::Other {} => (tool.into(), other(&call, tool)),
+            Purpose::Refused { subject, rule, reason } => {
+                let what = format!("`{}`: {}", crate::words::excerpt(&subject), visible(&reason));
+                let next = if rule == "patch" { Next::Rephrase } else { Next::AskParent };
+                (subject, Err(Denial { rule, what, next }))
+            }
+        };
+        match judged {
+            Ok(decision) => {
+                // An edit is recorded when it ends, and the gate's own search by itself.
+                if !matches!(decision, Decision::Answer { .. } | Decision::Refuse { .. }) && !is_edit {
+                    call.record_use(tool, &subject)?;
+                }
+                Ok(decision)
+            }
+            Err(denial) => {
+                Ok(Decision::Refuse { reason: call.deny(Some(tool), &subject, &denial)?.notes.join("\n") })
+            }
+        }
+    }
+
+    fn refuse_all(&self, tool: &str, why: &str) -> Result<Decision> {
+        let (verdict, rule, reason) = (Some(Verdict::Denied), Some("grant".into()), Some(why.into()));
+        let entry = Entry { verdict, rule, reason, tool: Some(tool.into()), ..Entry::default() };
+        self.session.record("call", &self.agent.agent_type, entry)?;
+        let reason = format!(
+            "denied, because you have no open grant:\n{why}\nNothing was changed. Return status: blocked, with this reason."
+        );
+        Ok(Decision::Refuse { reason })
+    }
+
+    pub(super) fn edited(&self, id: &str) -> Result<()> {
+        let grant = self.stored()?.and_then(|binding| self.session.grant_of(&binding));
+        grant.map_or(Ok(()), |grant| self.session.gate.after_edit(&grant, id))
+    }
+}
+
+fn read(call: &Call, path: &Path) -> Judged {
+    let is_skill =
+        || SKILL_FOLDERS.iter().any(|folder| RelPath::within(&call.terms.home.join(folder), path).is_some());
+    let file = match call.may_read(path) {
+        Ok(file) if file.stops_at_log && file.real.is_file() => file.real,
+        Err(denial) if denial.rule != "workspace" || !is_skill() => return Ok(Err(denial)),
+        _ => return Ok(Ok(PASS)),
+    };
+    let mut text = Vec::new();
+    disk::open_regular(&file)
+        .and_then(|mut file| file.read_to_end(&mut text))
+        .cannot("read the feature document")?;
+    let shown = doc::before_log(&text);
+    let lines = memchr::memchr_iter(b'\n', shown).count();
+    Ok(Ok(if shown.len() == text.len() { PASS } else { Decision::FirstLines { lines } }))
+}
+
+/// Whether a pattern matches a secret must not show either, so the decision never depends on the pattern.
+fn search(call: &mut Call, search: Search, can_exclude: bool) -> Judged {
+    let top = match call.may_read(&path_of(search.path.as_deref().unwrap_or("."))) {
+        Ok(top) => top,
+        Err(denial) => return Ok(Err(denial)),
+    };
+    if let (true, false, Some(inside)) = (can_exclude, top.stops_at_log, &top.inside) {
+        let doc = call.terms.authority().doc.as_ref().filter(|_| !call.role.reads_log);
+        let hidden = call.now.secrets.paths().iter().chain(doc).filter(|path| path.starts_with(inside));
+        let names: BTreeSet<String> = hidden.map(|path| path.name().to_string_lossy().into()).collect();
+        match names.len() {
+            0 => return Ok(Ok(PASS)),
+            ..=MAX_EXCLUDED => return Ok(Ok(Decision::Exclude { names: names.into_iter().collect() })),
+            _ => {}
+        }
+    }
+    let mut output = File::from(memfd_create("search", MemfdFlags::CLOEXEC).cannot("make a buffer")?);
+    let notes =
+        match tools::serve(call, Tool::Grep(search), output.try_clone().cannot("make a buffer")?.into()) {
+            Ok(done) => done.notes.join("\n"),
+            Err(error) if error.kind == ErrorKind::Usage => error.message,
+            Err(error) => return Err(error),
+        };
+    let mut found = Vec::new();
+    output
+        .rewind()
+        .and_then(|()| output.take(MAX_ANSWER).read_to_end(&mut found))
+        .cannot("read the search's result")?;
+    let end = match found.len() as u64 {
+        0 if notes.is_empty() => "No matches.",
+        MAX_ANSWER => "\n[There is more: narrow the search.]\n",
+        _ => "",
+    };
+    let text = format!("{}{end}{notes}", String::from_utf8_lossy(&found));
+    Ok(Ok(if can_exclude {
+        Decision::Refuse {
+            reason: format!("the gate ran this search itself, on what your role may read:\n{text}"),
+        }
+    } else {
+        Decision::Answer { text }
+    }))
+}
+
+/// All of a call's paths are judged before any is noted.
+fn edit(call: &Call, id: &str, tool: &str, paths: &[String]) -> Judged {
+    if call.role.writes == Writes::Copy {
+        let what = "this tool would write to the real workspace; use the shell, which works in your copy";
+        return Ok(Err(Denial::blocked("role", what.into())));
+    }
+    let mut allowed = Vec::new();
+    for path in paths {
+        match call.may_write(&path_of(path))? {
+            Ok(inside) => allowed.push(inside),
+            Err(denial) => return Ok(Err(denial)),
+        }
+    }
+    call.before_edit(id, tool, &allowed).map(|()| Ok(PASS))
+}
+
+fn other(call: &Call, tool: &str) -> Result<Decision, Denial> {
+    let rules = &call.policy.settings().tools;
+    let is_in =
+        |patterns: &[String]| patterns.iter().any(|pattern| Wildcard::new(pattern).matches(tool.as_bytes()));
+    let why = if is_in(&rules.deny) {
+        "is not for subagents"
+    } else if is_in(&rules.allow) || rules.unknown == UnknownTools::Allow {
+        return Ok(PASS);
+    } else {
+        "is unknown to the gate, and not under tools.allow in its policy"
+    };
+    Err(Denial::blocked("tool", format!("the tool {} {why}", visible(tool))))
+}

@@ -1,0 +1,110 @@
+//! The rewrite of shell calls, and the runtimes' own rules.
+
+use portero_tests::CANARY;
+use serde_json::{Value, json};
+
+use super::{fixture, parent, task};
+
+#[test]
+fn no_text_escapes_the_rewrite_or_picks_another_grant() {
+    let fx = fixture();
+    let wide = fx.worker("docs/**");
+    let worker = parent(&fx, "codex").delegate("a", "worker", &task("src/**"));
+    worker.run("printf '%s\\n' \"it's\" '$HOME' `echo a`\necho 'b\\'").ok().prints("it's\n$HOME\na\nb\\\n");
+    let binary = fx.binary.display();
+    for text in [
+        "true'; touch docs/x; echo '".to_owned(),
+        "true\ntouch docs/x".into(),
+        "--grant=x; touch docs/x".into(),
+        format!("{binary} run --grant {wide} -c 'touch docs/x'"),
+        format!("PORTERO_GRANT={wide} {binary} -c 'touch docs/x'"),
+        format!("{binary} __shim g-1 'touch docs/x'"),
+        "portero read src/a.py > docs/x".into(),
+    ] {
+        assert_ne!(worker.run(&text).code, 0, "{text}");
+        assert!(!fx.exists("docs/x"), "{text}");
+    }
+    fx.portero(&["__shim", "g-1", "touch docs/x"]).exits(125).says("no subagent holds");
+}
+
+#[test]
+fn the_shim_passes_no_input_on() {
+    let fx = fixture();
+    let answer = parent(&fx, "codex").delegate("a", "worker", &task("src/**")).shell("cat; echo end");
+    assert_eq!(answer.field("permissionDecision"), "allow");
+    let rewritten = answer.input()["command"].as_str().unwrap();
+    assert_eq!(fx.bash(&format!("echo typed | {rewritten}")).ok().stdout, "end\n");
+}
+
+#[test]
+fn an_explorer_with_only_a_shell_can_read_and_do_nothing_else() {
+    let fx = fixture();
+    let explorer = parent(&fx, "codex").delegate("a", "explorer", "Map it.");
+    explorer.run("portero read src/a.py").ok().prints("A = 1");
+    explorer.run("portero grep -i 'b = ' src").ok().prints("b.py");
+    explorer.run("portero glob 'src/*.py'").ok().prints("src/a.py");
+    explorer.run("portero read .env").exits(126).lacks(CANARY);
+    explorer.run("portero read src/a.py --role verifier").exits(2);
+    explorer.run("cat src/a.py").exits(126).says("runs no commands");
+}
+
+#[test]
+fn claude_codes_rules_apply_to_the_command_as_written() {
+    let fx = fixture();
+    let rules = json!({"deny": ["Bash(uname:*)"], "ask": ["Bash(git log *)"], "allow": ["Bash(ls *)", "Bash(git *)"]});
+    fx.write(fx.home.join(".claude/settings.json"), json!({"permissions": rules}).to_string());
+    let worker = parent(&fx, "claude").delegate("a", "worker", &task("src/**"));
+    for command in ["uname", "ls && timeout 5 /bin/uname -a", "echo $(uname)"] {
+        worker.shell(command).denied("Bash(uname:*)");
+    }
+    for (command, decision) in [
+        ("ls; git log -1", json!("ask")),
+        ("ls src && git status", json!("allow")),
+        ("echo uname", Value::Null),
+        ("ls; touch src/x", Value::Null),
+        ("ls > src/x", Value::Null),
+    ] {
+        let answer = worker.shell(command);
+        assert_eq!(
+            (answer.field("permissionDecision"), &answer.input()["description"]),
+            (&decision, &json!("d")),
+            "{command}"
+        );
+    }
+    assert!(
+        worker.with(json!({"permission_mode": "plan"})).shell("ls").field("permissionDecision").is_null()
+    );
+}
+
+#[test]
+fn codexs_rules_apply_to_the_command_as_written() {
+    let fx = fixture();
+    let rules = "prefix_rule(pattern=['uname'], decision='forbidden')\nprefix_rule(pattern=['git', 'log'], decision='prompt')";
+    fx.write(".codex/rules/team.rules", rules);
+    let worker = parent(&fx, "codex").delegate("a", "worker", &task("src/**"));
+    worker.shell("true && uname -a").denied("forbids");
+    worker.shell("git log").denied("person");
+    worker.run("git status").ok();
+}
+
+#[test]
+fn the_parent_is_left_alone_but_for_a_persons_decisions() {
+    let fx = fixture();
+    let parent = parent(&fx, "claude");
+    for command in
+        ["git commit -am 'portero approve'", "rm -r build", "portero status", "echo portero approve r-1"]
+    {
+        parent.shell(command).silent();
+    }
+    parent.call("Read", json!({"file_path": fx.project.join(".env")})).silent();
+    parent.write("README.md", "mine").silent();
+    for command in [
+        "portero approve r-1",
+        "cd x && /usr/bin/portero amend --allow '*'",
+        "bash -c 'env A=1 portero policy trust'",
+    ] {
+        assert_eq!(parent.shell(command).field("permissionDecision"), "ask", "{command}");
+    }
+    parent.send("SessionEnd", json!({})).silent();
+    assert!(!fx.gate.exists(), "the daemon was started");
+}
