@@ -10,6 +10,7 @@ mod doctor;
 mod handoff;
 mod hook;
 mod init;
+mod trees;
 mod kernels;
 mod landing;
 mod like_bash;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::{self, File, FileTimes, Metadata};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ use portero_policy::RelPath;
 
 use super::kept::Kept;
 use super::layer::make_parents;
+use super::relocate::Relocation;
 use crate::change::is_staging_name;
 use crate::clock::{self, changed_at};
 use crate::disk::{self, Scratch, Trash, Unlocked};
@@ -119,6 +120,8 @@ impl Copy {
 
     /// Takes over what `other`, a copy in use, keeps.
     pub fn adopt(&mut self, other: &Path, kept: &Kept) -> io::Result<()> {
+        let dir = self.dir.clone();
+        let relocation = self.in_place.then_some(Relocation { workspace: other, copy: &dir });
         for top in kept.tops.keys() {
             let Some(_unlocked) = make_parents(&self.dir, other, top)? else { continue };
             self.trash.discard(&self.dir.join(top))?;
@@ -129,7 +132,7 @@ impl Copy {
                 if meta.is_dir() {
                     folders.extend(fs::create_dir(&twin).map(|()| (twin, meta.clone())));
                 } else {
-                    let _ = copy_entry(path, &twin, meta);
+                    let _ = copy_entry(path, &twin, meta, relocation.as_ref());
                 }
                 true
             });
@@ -256,7 +259,13 @@ impl Sync<'_> {
             // A file written within this tick could change again and keep its stamp.
             entry.source = if changed_at(&meta) < clock::file_time() { stamp(&meta) } else { 0 };
             self.wrote = true;
-            match if is_git { self.point_at_git(&from, &to, &meta) } else { copy_entry(&from, &to, &meta) } {
+            let relocation = self.in_place.then_some(Relocation { workspace: self.source, copy: self.copy });
+            let copied = if is_git {
+                self.point_at_git(&from, &to, &meta)
+            } else {
+                copy_entry(&from, &to, &meta, relocation.as_ref())
+            };
+            match copied {
                 Err(error) if disk::is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
                     return disk::remove(&to);
                 }
@@ -276,19 +285,28 @@ impl Sync<'_> {
                 fs::write(to, [b"gitdir: ", git.as_os_str().as_bytes(), b"\n"].concat())
             }
             (true, _, _) => symlink(from, to),
-            (false, false, _) => copy_entry(from, to, meta),
+            (false, false, _) => copy_entry(from, to, meta, None),
         }
     }
 }
 
 /// Copies a link, or a file with its mode and its time, by reflink where the file system has them.
-fn copy_entry(from: &Path, to: &Path, meta: &Metadata) -> io::Result<()> {
+fn copy_entry(
+    from: &Path,
+    to: &Path,
+    meta: &Metadata,
+    relocation: Option<&Relocation<'_>>,
+) -> io::Result<()> {
     if meta.is_symlink() {
-        return symlink(fs::read_link(from)?, to);
+        let target = fs::read_link(from)?;
+        return symlink(relocation.map_or(target.clone(), |relocation| relocation.link(target)), to);
     }
     let (mut source, mut target) = (disk::open_regular(from)?, File::create_new(to)?);
-    // Between files this is copy_file_range, which shares the blocks where it can.
-    io::copy(&mut source, &mut target)?;
+    match relocation.map(|relocation| relocation.content(from, meta)).transpose()?.flatten() {
+        Some(content) => target.write_all(&content)?,
+        // Between files this is copy_file_range, which shares the blocks where it can.
+        None => _ = io::copy(&mut source, &mut target)?,
+    }
     target.set_times(FileTimes::new().set_modified(meta.modified()?))?;
     disk::imitate(to, meta)
 }

@@ -4,6 +4,7 @@ mod copy;
 mod kept;
 pub mod layer;
 mod private;
+mod relocate;
 mod session;
 
 use std::collections::BTreeSet;

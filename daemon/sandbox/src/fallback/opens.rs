@@ -41,7 +41,7 @@ const PROCESS_FILES: &[&str] = &[
     "uid_map",
 ];
 
-/// What to serve in place of a configuration file that holds tokens.
+/// What to serve in place of a configuration file that a command may not read as it is.
 pub(super) struct StandIn {
     pub name: PathBuf,
     pub real: PathBuf,

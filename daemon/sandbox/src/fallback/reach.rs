@@ -54,8 +54,9 @@ impl<'a> Reach<'a> {
         let mut stand_ins = Vec::new();
         for path in exposure.configs.iter().flat_map(|config| pattern::expand(config)) {
             let (Some(file), Ok(real)) = (sanitize::read(&path), path.canonicalize()) else { continue };
-            if file.changed {
-                stand_ins.push(StandIn { name: path, real: real.clone(), content: file.content });
+            let content = without_work_tree(&file.content);
+            if file.changed || content != file.content {
+                stand_ins.push(StandIn { name: path, real: real.clone(), content });
                 self.holes.insert(real);
             } else if !self.holes.contains(&real) {
                 allow(rules, &real, Right::Read)?;
@@ -93,6 +94,12 @@ impl<'a> Reach<'a> {
             _ => allow(rules, path, Right::Read),
         }
     }
+}
+
+/// A submodule's configuration names its real work tree. Without that, git takes the copy for it.
+fn without_work_tree(config: &[u8]) -> Vec<u8> {
+    let lines = config.split_inclusive(|&byte| byte == b'\n');
+    lines.filter(|line| !line.trim_ascii_start().starts_with(b"worktree =")).collect::<Vec<_>>().concat()
 }
 
 /// A symlink gets no rule: what it leads to is allowed or not in its own right.
