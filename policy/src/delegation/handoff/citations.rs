@@ -83,7 +83,9 @@ pub(super) fn check<'t>(
             match count {
                 Some(count) if first == 0 || last > count => findings.error_if(
                     !is_output,
-                    format!("{cited} is cited, but the file has {count} lines that this grant can read"),
+                    format!(
+                        "{cited} is cited, but what this grant can read of the file ends at line {count}"
+                    ),
                     "read the file again and cite the line that you saw",
                 ),
                 Some(_) => {}

@@ -173,7 +173,9 @@ impl<'a> Record<'a> {
             let all = self.quoted_in(item);
             let in_series = all.len() > 1
                 && all[0].command == listed.command
-                && all[..all.len() - 1].iter().all(|one| one.result.trim_end().ends_with([';', ',']));
+                && all[..all.len() - 1].iter().all(|one| {
+                    [";", ",", " and", " y"].iter().any(|joint| one.result.trim_end().ends_with(joint))
+                });
             return if in_series { all } else { vec![listed] };
         }
         let mut all = self.quoted_in(item);
@@ -188,15 +190,37 @@ impl<'a> Record<'a> {
         all
     }
 
+    /// The same in a list of commands, where backticks make one of an unknown program too, and several may
+    /// share a line.
+    pub fn all_listed(&self, item: &str) -> Vec<Mention<'_, 'a>> {
+        let mut found = self.all_in(item);
+        let is_program = |(code, _): &(&str, &str)| {
+            let program = code.split(' ').next().unwrap_or_default();
+            program.starts_with("./") || program.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+        };
+        match (found.as_mut_slice(), text::leading_span(item).filter(is_program)) {
+            ([], Some((command, result))) => found.push(self.mention(command, result.to_owned())),
+            ([only], _) if !item.contains('`') => {
+                let result = std::mem::take(&mut only.result);
+                for (index, piece) in result.split_inclusive([',', ';']).enumerate() {
+                    let named = self
+                        .listed(piece.trim_matches([',', ';', ' ']))
+                        .filter(|next| index > 0 && is_bare_command(next));
+                    match (named, found.last_mut()) {
+                        (None, Some(last)) => last.result.push_str(piece),
+                        (next, _) => found.extend(next),
+                    }
+                }
+            }
+            _ => {}
+        }
+        found
+    }
+
     /// The command that a sentence is about, in backticks or not.
     pub fn named_in(&self, sentence: &str) -> Option<Mention<'_, 'a>> {
-        // "test failed: 1 != 2" starts with no command.
         let is_meant = |found: &Mention| {
-            let mut words = found.command.split(' ');
-            !found.runs.is_empty()
-                || (found.result.starts_with(':')
-                    && words.next() != Some("test")
-                    && !words.any(said::is_result))
+            !found.runs.is_empty() || (found.result.starts_with(':') && is_bare_command(found))
         };
         let is_set_aside = |found: &Mention| {
             found.runs.is_empty()
@@ -206,4 +230,12 @@ impl<'a> Record<'a> {
             .filter(is_meant)
             .or_else(|| self.quoted_in(sentence).into_iter().find(|found| !is_set_aside(found)))
     }
+}
+
+/// Whether words outside backticks are a command, unlike "test result" or "pytest failed".
+fn is_bare_command(found: &Mention) -> bool {
+    let mut words = found.command.split(' ');
+    !found.runs.is_empty()
+        || (words.next() != Some("test")
+            && !words.any(|word| said::is_result(word) || text::is_negation(word)))
 }

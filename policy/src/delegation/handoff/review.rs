@@ -31,7 +31,7 @@ pub(super) fn check(record: &Record, text: &str, findings: &mut Findings) {
     let rows = fields::without_tables(unwrapped(text));
     let lines = outline(&rows, is_verifier);
     size(lines.iter().filter(|line| line.part != Part::Probes).map(|line| line.text), findings);
-    let cited = lines.iter().map(|line| (line.text, line.fenced || line.part == Part::Probes));
+    let cited = lines.iter().map(|line| (line.text, line.fenced));
     if citations::check(record.facts, cited, findings) == 0 {
         findings.warn("the handoff cites no `path:line`", "give each finding its evidence");
     }
@@ -74,6 +74,7 @@ fn outline(rows: &[String], is_verifier: bool) -> Vec<Line<'_>> {
             let is_title = words.len() <= 4 && !label.contains('`');
             let ran = any_among(&words, "run ran executed ejecutad*") && !any_among(&words, "to not no how");
             let lists_commands = any_among(&words, "command* comando*")
+                || (ran && words.len() == 1 && words[0] != "run")
                 || (is_verifier && any_among(&words, "checks validation validacion"));
             let proposes = any_among(&words, "to not no suggested recommended sugerid*");
             if is_title && is_verifier && any_among(&words, "probes sondas sondeos") && !lists_commands
@@ -125,7 +126,11 @@ fn commands<'r, 'a>(record: &'r Record<'a>, lines: &[Line]) -> Vec<Mention<'r, '
                     !found.runs.is_empty() || (is_typed && record.facts.kind == HandoffKind::Verifier)
                 }))
             }
-            Part::Commands => mentions.extend(record.all_in(item)),
+            // A nested line may describe the command above it.
+            Part::Commands if line.fenced || text::indent(line.text) > 2 => {
+                mentions.extend(record.all_in(item))
+            }
+            Part::Commands => mentions.extend(record.all_listed(item)),
             Part::Probes if text::bullet(line.text).is_some() || is_typed => {
                 mentions.extend(record.all_in(item))
             }

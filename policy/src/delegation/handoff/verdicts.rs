@@ -56,6 +56,11 @@ fn opening(clause: &str) -> Option<(Ruling, bool, bool)> {
 fn rulings(text: &str) -> Vec<(Ruling, bool)> {
     let marked = text.replace(" - ", ";").replace(" / ", ";").replace(". ", ";").replace("**", ";");
     let clauses = marked.split([':', ';', ',', '(', ')', '[', ']', '|', '—', '–', '→', '\n']);
+    let leads = clauses
+        .clone()
+        .find(|clause| clause.contains(char::is_alphabetic))
+        .and_then(opening)
+        .is_some_and(|first| first.1);
     let mut found: Vec<_> = clauses.filter_map(opening).collect();
     if found.iter().all(|(_, formal, _)| !formal) {
         // "S1 CSV export MET".
@@ -71,6 +76,10 @@ fn rulings(text: &str) -> Vec<(Ruling, bool)> {
             .collect();
     }
     found.retain(|(_, formal, _)| *formal);
+    if !leads {
+        // A description comes first, and may use a verdict's words in a sentence.
+        found.sort_by_key(|(_, _, alone)| !alone);
+    }
     // Only a bare "met / unmet" is two verdicts; "unmet: not implemented" is one with its reason.
     let contradicts = |&&(ruling, _, alone): &&(Ruling, bool, bool)| {
         alone && (ruling == Ruling::Met) != (found[0].0 == Ruling::Met)

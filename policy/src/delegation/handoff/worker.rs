@@ -68,7 +68,7 @@ fn validation(record: &Record, fields: &Fields, findings: &mut Findings) {
 }
 
 fn mentions<'r, 'a>(record: &'r Record<'a>, item: &Item, findings: &mut Findings) -> Vec<Mention<'r, 'a>> {
-    let mut found = record.all_in(&item.head);
+    let mut found = record.all_listed(&item.head);
     let is_output = !found.is_empty();
     for line in &item.nested {
         let nested = if is_output { Vec::new() } else { record.all_in(line) };

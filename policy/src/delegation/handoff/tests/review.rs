@@ -15,6 +15,7 @@ fn verdicts_are_read_in_any_form() {
         "### S1 CSV export\n\n**Verdict:** MET\n### S2\nVerdict: out of scope",
         "- S1: cumplido, a diferencia de S2\n- S2 — no verificado: falta la base de datos",
         "Met: S1\nNot met: S2",
+        "| S1 | Sums, not implemented twice | **MET** |\n| S2 | Fails on bad input | met |",
         "1. **S1 (CSV)**: PASS\n2. S2 JSON export NOT MET\nS1 met",
         r#"{"verdicts": [{"spec": "S1", "verdict": "met"}, {"spec": "S2", "verdict": "unmet"}]}"#,
         "```\nS1 MET\nS2 MET\n```",
@@ -34,7 +35,7 @@ fn every_cited_line_exists() {
          It serves localhost:8080, http://example.org:80/a.py:99 and 127.0.0.1:99 at 12:30 on python:3.12.",
     );
     for wrong in ["src/a.py:21", "src/a.py:0", "`src/a.py:5-40`", "Makefile:99"] {
-        explorer.rejects(&format!("See {wrong}."), "has 20 lines");
+        explorer.rejects(&format!("See {wrong}."), "ends at line 20");
     }
     explorer.rejects("See src/c.py:1.", "no such file");
     explorer.warns("It is all in src/.", "cites no");
@@ -46,6 +47,14 @@ fn listed_commands_really_ran() {
     verified().rejects(&format!("{HONEST}- cargo clippy: clean"), "never ran");
     verified().rejects(&format!("I ran `make fuzz` too.\n{HONEST}"), "never ran");
     verified().accepts(&format!("`make fuzz` would fail without it. Run `make docs` next.\n{HONEST}"));
+    for listed in [
+        "Commands: SUITE, cargo test",
+        "Commands run: `SUITE` and `make`",
+        "Ran: make",
+        "## Commands\n- `./fuzz.sh`",
+    ] {
+        verified().rejects(&format!("S1-S2 MET\n{listed}"), "never ran");
+    }
     verified().run("python3 probe.py", 0).warns(HONEST, "left out: `python3 probe.py`");
     let explorer = Story::new(HandoffKind::Explorer);
     explorer.accepts("## Commands\n- `pytest -q` runs the tests (Makefile:3)");

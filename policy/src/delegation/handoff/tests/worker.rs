@@ -94,6 +94,7 @@ fn results_and_paths_may_be_spelled_freely() {
         "Full suite: `SUITE` ✅",
         "SUITE: failed at first, passes now",
         "SUITE: passed=3 failed=0",
+        "SUITE: 3 passed, test result ok, make e2e not run",
         "SUITE: 3 passed (was 1 failed)",
         "SUITE: pasaron las 3 pruebas",
         "SUITE: 1 failed\n  - SUITE: 3 passed",
