@@ -168,6 +168,7 @@ impl Gate {
             Plan { id: &id, workspace: &grant.workspace.root, steps, source, keep_old, effects: stored };
         Landing::apply(&self.journals, plan)?
             .commit(|| self.record(entry), || self.apply(&id, effects, false))
+            .inspect(|()| grant.workspace.note_landing(&grant.id))
     }
 
     fn apply(&self, landing: &str, effects: Effects, is_repeat: bool) -> Result<()> {

@@ -56,8 +56,10 @@ fn with_facts<T>(call: &Call, ask: impl FnOnce(&Facts) -> T) -> Result<T> {
         );
     }
     let grants = call.gate.grants.all();
-    let others =
-        grants.iter().filter(|other| other.id != grant.id && other.workspace.root == grant.workspace.root);
+    // Grants remember their edits across a restart; the workspace also knows those of grants that are gone.
+    let neighbours = grants.iter().filter(|other| other.workspace.root == grant.workspace.root);
+    let edits = neighbours.filter_map(|other| Some((other.id.clone(), other.last_edit()?)));
+    let edits = edits.chain(lock(&grant.workspace.landers).clone());
     let differing: Vec<_> = grant.landed()?.steps.into_iter().map(|step| step.path).collect();
     let cited = Cited::new(call)?;
     Ok(ask(&Facts {
@@ -66,9 +68,7 @@ fn with_facts<T>(call: &Call, ask: impl FnOnce(&Facts) -> T) -> Result<T> {
         authority,
         history: &grant.history()?,
         specs: &specs,
-        others_last_edit: others
-            .filter_map(|other| Some((other.id.clone(), other.last_edit()?)))
-            .max_by_key(|edit| edit.1),
+        others_last_edit: edits.filter(|edit| edit.0 != grant.id).max_by_key(|edit| edit.1),
         corrections: call.policy.settings().limits.corrections,
         is_test_file: &|path| call.policy.is_test_file(path),
         is_restored: &|path| differing.binary_search(path).is_err(),

@@ -168,6 +168,10 @@ fn a_pass_before_another_grants_edit_is_a_warning() {
     fixture.run(&token, SUITE).ok();
     let completed = handoff("completed", "none", &format!("{SUITE}: OK"));
     check(&fixture, &token, &completed).ok().lacks("another grant");
+    fixture.run_with(&["--role", "worker", "--surface", "README.md"], "echo more >> README.md").ok();
+    check(&fixture, &token, &completed).ok().prints("another grant");
+    fixture.run(&token, SUITE).ok();
+    check(&fixture, &token, &completed).ok().lacks("another grant");
     fixture.run(&other, "echo more >> docs/guide.md").ok();
     check(&fixture, &token, &completed).ok().prints("another grant");
     fixture.portero(&["daemon", "stop"]).ok();

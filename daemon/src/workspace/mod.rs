@@ -36,6 +36,8 @@ pub struct Workspace {
     feeds: Mutex<Vec<Weak<Mutex<Changed>>>>,
     ignores: ignores::Cache,
     landing: Mutex<()>,
+    /// The last two grants that landed anything, and when. One of them is not the grant that asks.
+    pub landers: Mutex<Vec<(String, u64)>>,
     used_at: AtomicU64,
     /// Why overlayfs could not be mounted here.
     pub overlay_refused: Mutex<Option<String>>,
@@ -89,6 +91,7 @@ impl Workspace {
             feeds: Mutex::default(),
             ignores: ignores::Cache::default(),
             landing: Mutex::default(),
+            landers: Mutex::default(),
             used_at: clock::now_ms().into(),
             overlay_refused: Mutex::default(),
         })
@@ -199,6 +202,13 @@ impl Workspace {
 
     pub fn ignores<'a>(&'a self, policy: &'a Policy, home: &'a Path) -> Ignores<'a> {
         Ignores::new(&self.root, &self.ignores, policy, home)
+    }
+
+    pub fn note_landing(&self, grant: &str) {
+        let mut landers = lock(&self.landers);
+        landers.retain(|(id, _)| id != grant);
+        landers.insert(0, (grant.to_owned(), clock::now_ms()));
+        landers.truncate(2);
     }
 
     /// Held from reading the files that a landing will replace until it is over.
