@@ -1,0 +1,119 @@
+//! Work that is large in itself: big trees, many changes, much output.
+
+use std::time::Duration;
+
+use crate::Bench;
+use crate::timing::{Samples, interleave, memory, time};
+use crate::trees::{bare, gated, gated_worker};
+
+/// Lets the last run's unmounting end, so that it is not charged to the other side.
+const SETTLE: Duration = Duration::from_millis(300);
+
+pub fn large_tree(bench: &mut Bench) {
+    for (files, name) in [(100_000, "100,000"), (1_000_000, "1,000,000")] {
+        let (fx, mut peak) = (bench.tree(files), 0.0);
+        let mut first = || {
+            let seconds = time(&mut fx.command(&["run", "--role", "reader", "-c", "true"]));
+            peak = memory(fx.daemon_pid(), "VmHWM");
+            fx.portero(&["daemon", "stop"]).ok();
+            seconds
+        };
+        let [ours, theirs] = interleave(
+            bench.scaled(7),
+            1,
+            SETTLE,
+            [&mut first, &mut || time(&mut bare(&fx, "find . > /dev/null"))],
+        );
+        bench.table.ratio(
+            &format!("First request on {name} files, with the daemon's start"),
+            &ours,
+            ("`find`", &theirs),
+            Some(2.0),
+        );
+        bench.table.figure(&format!("The daemon's peak memory on {name} files"), peak, "MB", Some(50.0));
+    }
+    let fx = bench.tree(100_000);
+    let worker = gated_worker(&fx);
+    let search = "grep -r needle . --exclude-dir=.git; true";
+    for (work, mut ours, (name, script), target) in [
+        ("`git status`", gated(&fx, &worker, "git status"), ("bare", "git status"), 2.0),
+        ("`grep -r`", gated(&fx, &worker, search), ("bare", search), 2.0),
+        (
+            "`portero grep`",
+            fx.command(&["grep", "--grant", &worker, "dem[o]"]),
+            ("ripgrep", "rg -n --hidden -g '!.git' 'dem[o]' ."),
+            1.2,
+        ),
+    ] {
+        let [ours, theirs] = interleave(
+            bench.scaled(11),
+            1,
+            SETTLE,
+            [&mut || time(&mut ours), &mut || time(&mut bare(&fx, script))],
+        );
+        bench.table.ratio(&format!("{work} on 100,000 files"), &ours, (name, &theirs), Some(target));
+    }
+}
+
+pub fn stream(bench: &mut Bench) {
+    let fx = bench.fixture();
+    let (worker, script) = (gated_worker(&fx), format!("head -c {}M /dev/zero", bench.scaled(1_000)));
+    let mut request = gated(&fx, &worker, &script);
+    let [ours, theirs] = interleave(
+        bench.scaled(9),
+        1,
+        SETTLE,
+        [&mut || time(&mut request), &mut || time(&mut bare(&fx, &script))],
+    );
+    bench.table.ratio("1 GB through stdout", &ours, ("a bare pipe", &theirs), Some(1.2));
+    bench.table.figure(
+        "The daemon's peak memory meanwhile",
+        memory(fx.daemon_pid(), "VmHWM"),
+        "MB",
+        Some(15.0),
+    );
+}
+
+pub fn changes(bench: &mut Bench) {
+    let [(few, _), (many, peak)] = [1_000, 10_000].map(|files| {
+        let fx = bench.fixture();
+        let script = format!(
+            "for ((n = 0; n < {}; n++)); do echo $EPOCHREALTIME $n > src/$n; done",
+            bench.scaled(files)
+        );
+        let mut request = gated(&fx, &gated_worker(&fx), &script);
+        let [samples] = interleave(3, 1, SETTLE, [&mut || time(&mut request) / files as f64]);
+        (samples, memory(fx.daemon_pid(), "VmHWM"))
+    });
+    bench.table.ratio(
+        "Editing and landing 10,000 files, for each file",
+        &many,
+        ("1,000 files", &few),
+        Some(1.5),
+    );
+    bench.table.figure("The daemon's peak memory meanwhile", peak, "MB", Some(50.0));
+}
+
+pub fn lower_tiers(bench: &mut Bench) {
+    for tier in ["copy", "landlock"] {
+        let fx = bench.tree(100_000).on_tier(tier);
+        let (mut first, mut second, mut copy) = <(Samples, Samples, Samples)>::default();
+        for round in 0..3 {
+            let worker = fx.worker("src/");
+            fx.bash("sync").ok();
+            first.0.push(time(&mut gated(&fx, &worker, "true")));
+            fx.write("src/b.py", format!("B = {round}\n"));
+            second.0.push(time(&mut gated(&fx, &worker, &format!("grep -q {round} src/b.py"))));
+            fx.bash("sync").ok();
+            copy.0.push(time(&mut bare(&fx, &format!("cp -a . ~/copy{round}"))));
+            fx.portero(&["close", "--grant", &worker]).ok();
+        }
+        bench.table.ratio(
+            &format!("A grant's first request on `{tier}`, 100,000 files"),
+            &first,
+            ("`cp -a`", &copy),
+            None,
+        );
+        bench.table.ratio(&format!("Its second request on `{tier}`"), &second, ("`cp -a`", &copy), Some(0.1));
+    }
+}
