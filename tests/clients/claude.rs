@@ -87,3 +87,29 @@ fn background_workers_keep_their_own_surfaces_and_the_parent_hears_of_a_bad_hand
     assert_eq!(stage.fx.bash("echo */by-*").stdout, "left/by-left right/by-right\n");
     stage.assert_heard("parent", "do not rely on");
 }
+
+#[test]
+fn a_worker_in_a_work_tree_of_its_own_is_held_to_that_tree() {
+    let stage = Stage::new();
+    stage.fx.portero(&["init", "claude", "--user"]).ok();
+    stage.fx.policy("[limits]\nhandoff_retries = 0\n");
+    let Step::Call(tool, mut input) =
+        agent("worker", "SCRIPT:worker\n## Allowed edit surfaces\n- src/**\n", false)
+    else {
+        unreachable!()
+    };
+    input["isolation"] = "worktree".into();
+    stage.model.script("parent", [Step::Call(tool, input), say("Done.")]);
+    stage.model.script(
+        "worker",
+        [Claude.shell("touch src/new.py"), Claude.shell("touch docs/new.md"), say("Over.")],
+    );
+    stage.play(&mut client(&stage));
+    let made = stage.fx.bash("find . -name 'new.*'").stdout;
+    assert!(
+        made.starts_with("./.claude/worktrees/")
+            && made.ends_with("/src/new.py\n")
+            && made.lines().count() == 1,
+        "{made}"
+    );
+}

@@ -96,7 +96,7 @@ fn client(stage: &Stage, model: &str, sandbox: &str, init: &[&str]) -> Command {
     );
     fx.write(fx.home.join(".codex/config.toml"), config);
     // Codex's sandbox keeps `.git` read-only, even for the parent.
-    let rules = "prefix_rule(pattern=[\"git\"], decision=\"allow\")\nprefix_rule(pattern=[\"uname\"], decision=\"forbidden\")\n";
+    let rules = "prefix_rule(pattern=[\"git\", [\"add\", \"commit\"]], decision=\"allow\")\nprefix_rule(pattern=[\"uname\"], decision=\"forbidden\")\n";
     fx.write(fx.home.join(".codex/rules/default.rules"), rules);
     fx.portero(&[&["init", "codex"], init].concat()).ok().says("not trusted");
     fx.portero(&[&["init", "codex", "--trust"], init].concat()).ok().lacks("still to do");

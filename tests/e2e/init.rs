@@ -131,3 +131,18 @@ fn it_says_what_still_keeps_the_gate_out_of_the_path() {
     fx.write(fx.home.join(".pi/agent/trust.json"), json!({fx.root.to_str().unwrap(): true}).to_string());
     fx.portero(&["init", "pi"]).ok().lacks("still to do");
 }
+
+#[test]
+fn doctor_sees_a_lost_binary_and_a_lost_hook() {
+    let fx = fixture();
+    let doctor = || fx.portero(&["doctor"]);
+    fx.portero(&["init", "claude"]).ok();
+    doctor().prints("attached in");
+    let installed = fx.read(".claude/settings.json");
+    fx.write(".claude/settings.json", installed.replace(fx.binary.to_str().unwrap(), "/moved/portero"));
+    doctor().prints("/moved/portero").lacks("attached in");
+    fx.portero(&["init", "claude"]).ok();
+    assert_eq!(fx.read(".claude/settings.json"), installed);
+    fx.write(".claude/settings.json", installed.replace("SubagentStop", "Notification"));
+    doctor().prints("SubagentStop").lacks("attached in");
+}

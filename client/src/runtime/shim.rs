@@ -30,22 +30,27 @@ pub fn run(args: &[OsString]) -> Result<u8, Failure> {
         .and_then(|nothing| Ok(rustix::stdio::dup2_stdin(nothing)?))
         .map_err(|error| Failure::gate(format!("cannot close stdin: {error}")))?;
 
-    if let Some(words) = script.to_str().and_then(reading_command) {
-        // A second `--grant`, or a grant flag, is a usage error: the text cannot pick another authority.
-        let head = ["portero", &words[1], "--grant", &token];
-        return crate::cli::run(
-            head.into_iter().chain(words[2..].iter().map(String::as_str)).map(Into::into).collect(),
-        );
+    if let Some(words) = script.to_str().and_then(|script| own_command(script, &token)) {
+        return crate::cli::run(words.into_iter().map(Into::into).collect());
     }
     let run = ["run".into(), "--grant".into(), token.into(), "-c".into(), script.clone()];
     crate::shim::shortcut(&run).unwrap_or_else(|| Err(usage()))
 }
 
-/// The words of a lone `portero read`, `grep` or `glob`, which even a role that runs nothing may use.
-fn reading_command(script: &str) -> Option<Vec<String>> {
-    let words = script.contains("portero").then(|| shell::words(script))??;
-    let [name, tool, rest @ ..] = &words[..] else { return None };
-    let reads =
-        name.rsplit('/').next() == Some("portero") && matches!(tool.as_str(), "read" | "grep" | "glob");
-    (reads && !rest.iter().any(|word| word.starts_with("--workspace"))).then_some(words)
+/// A lone `portero` command of the few that are a subagent's own, with its token put in.
+///
+/// They run outside the sandbox, so none may name a file for this process to open. A second `--grant`, or a
+/// grant flag, is a usage error: the text cannot pick another authority.
+fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
+    let mut words = script.contains("portero").then(|| shell::words(script))??;
+    let (program, rest) = words.split_first()?;
+    let verbs = match Vec::from_iter(rest.iter().map(String::as_str))[..] {
+        _ if program.rsplit('/').next() != Some("portero") => return None,
+        ["read" | "grep" | "glob", ..] if !rest.iter().any(|word| word.starts_with("--workspace")) => 1,
+        ["run", "--on-baseline" | "--compare", "-c", _] => 1,
+        ["handoff", "draft"] => 2,
+        _ => return None,
+    };
+    words.insert(1 + verbs, format!("--grant={token}"));
+    Some(words)
 }

@@ -3,15 +3,28 @@
 use portero_policy::visible;
 use portero_protocol::agent::Decision;
 
-use super::PASS;
 use super::bind::Subagent;
+use super::{PASS, Session, known_role, origin};
 use crate::error::Result;
-use crate::handoff;
+use crate::{handoff, workspace};
 
 impl Subagent<'_> {
+    /// Runtimes start agents for chores of their own. One that called no tool needs no grant to stop.
+    fn is_stranger(&self) -> Result<bool> {
+        let Session { gate, caller, runtime, .. } = self.session;
+        let root = workspace::locate(caller, &gate.home).ok();
+        let policy = gate.policy(root.as_deref(), &mut Vec::new())?;
+        Ok(known_role(&policy, &self.agent.agent_type).is_none()
+            && self.stored()?.is_none_or(|binding| binding.grant.is_none())
+            && origin::of(runtime, self.agent).name.is_none())
+    }
+
     /// With `is_last` the subagent stops, unless its report goes back.
     pub(super) fn report(&self, text: &str, is_last: bool) -> Result<Decision> {
         let (session, gate) = (self.session, self.session.gate);
+        if self.is_stranger()? {
+            return if is_last { self.end().map(|()| PASS) } else { Ok(PASS) };
+        }
         let bound =
             self.update(|binding| Ok((self.bind(binding)?, binding.owes_handoff && !binding.has_reported)));
         // This may scan the workspace, so other subagents are not kept waiting for it.

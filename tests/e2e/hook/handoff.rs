@@ -69,3 +69,10 @@ fn native_edits_count_against_the_correction_limit() {
     }
     worker.write("src/a.py", "A = 2\n").denied("partial");
 }
+
+#[test]
+fn a_runtimes_own_helper_stops_without_a_grant() {
+    let fx = fixture();
+    parent(&fx, "claude").child("chore", "").stop("A title").silent();
+    assert_eq!(fx.portero(&["status", "--json"]).ok().json()["grants"], json!([]));
+}

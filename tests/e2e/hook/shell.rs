@@ -108,3 +108,17 @@ fn the_parent_is_left_alone_but_for_a_persons_decisions() {
     parent.send("SessionEnd", json!({})).silent();
     assert!(!fx.gate.exists(), "the daemon was started");
 }
+
+#[test]
+fn a_subagent_can_draft_its_handoff_and_a_verifier_can_try_the_baseline() {
+    let fx = fixture();
+    let parent = parent(&fx, "claude");
+    let worker = parent.delegate("a", "worker", &task("src/**"));
+    worker.run("echo 'A = 2' > src/a.py").ok();
+    worker.run("portero handoff draft").ok().prints("src/a.py");
+    assert_ne!(worker.run("portero handoff check .env").lacks(CANARY).code, 0);
+    let verifier = parent.delegate("b", "verifier", "Verify.");
+    verifier.run("portero run --on-baseline -c 'cat src/a.py'").ok().prints("A = 1");
+    assert_ne!(verifier.run("portero run --compare -c true --report README.md").code, 0);
+    assert_eq!(fx.read("README.md"), "# demo\n");
+}
