@@ -177,12 +177,14 @@ impl Run<'_, '_> {
             return Ok(true);
         }
         let _landing = (!keeps_edits).then(|| grant.workspace.lock_landing());
-        let Some(sorted) =
+        let Some(mut sorted) =
             session.sort(&self.call.rules(), launch::bytes(limits.disk_mb)).cannot("read the changes")?
         else {
             self.note_cut(wait::disk_limit(limits.disk_mb));
             return Ok(true);
         };
+        // Taking a lent file back is no change of the command's.
+        sorted.unchanged.retain(|path| !loan.files.contains(path));
         if !sorted.steps.is_empty() {
             grant.workspace.poll();
         }
