@@ -10,7 +10,6 @@ mod doctor;
 mod handoff;
 mod hook;
 mod init;
-mod trees;
 mod kernels;
 mod landing;
 mod like_bash;
@@ -20,6 +19,7 @@ mod secrets;
 mod shim;
 mod task;
 mod tools;
+mod trees;
 mod views;
 
 use portero_tests::Fixture;
