@@ -167,8 +167,7 @@ fn last_words_reach_a_port_and_outlast_a_hold_and_an_undo() {
     fx.portero(&["undo", "--grant", &token]).ok().says(remains);
 
     let verifier = fx.grant(&["--role", "verifier", "--net", &format!("127.0.0.1:{}", server.port)]);
-    fx.run(&verifier, &send).ok();
-    fx.portero(&["handoff", "draft", "--grant", &verifier]).ok().prints("outside the sandbox");
+    assert_eq!(fx.run(&verifier, &send).ok().says(remains).report["connected"], true);
 }
 
 #[test]
