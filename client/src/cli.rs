@@ -59,6 +59,8 @@ enum Command {
     Hook(crate::runtime::hook::Args),
     /// Try each protection, and say how to get those that are missing
     Doctor(crate::doctor::Args),
+    /// Check, show, trust or replay policy files
+    Policy(crate::policy::Args),
     /// Run, start, stop or query the daemon
     Daemon(crate::daemon::Args),
     /// Print a shell's completions, or write the man pages
@@ -85,6 +87,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Init(args) => crate::runtime::init::run(args),
         Command::Hook(args) => crate::runtime::hook::run(args),
         Command::Doctor(args) => crate::doctor::run(args),
+        Command::Policy(args) => crate::policy::run(args),
         Command::Daemon(args) => crate::daemon::run(args),
         Command::Manual(args) => crate::manual::run(args),
     }

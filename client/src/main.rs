@@ -9,6 +9,7 @@ mod failure;
 mod flags;
 mod manual;
 mod parent;
+mod policy;
 mod runtime;
 mod shim;
 

@@ -38,13 +38,13 @@ pub struct Settings {
 sections! {
     /// What one command, or the daemon, may use.
     pub struct Limits {
-        /// The longest that a command may run.
+        /// The longest that a command may run. 0 is no limit.
         pub timeout_seconds: u64,
         /// The memory of one command.
         pub memory_mb: u64,
         /// The processes of one command.
         pub processes: u64,
-        /// The disk space of one view.
+        /// The disk space of one view. 0 is no limit.
         pub disk_mb: u64,
         /// The size of a command's text.
         pub request_bytes: u64,
@@ -52,7 +52,7 @@ sections! {
         pub nesting: u32,
         /// Connections to the daemon at one time.
         pub connections: u32,
-        /// How long an unused grant lasts.
+        /// How long an unused grant lasts. 0 is no limit.
         pub idle_hours: u64,
         /// Corrections that a failing check earns.
         pub corrections: u32,
@@ -113,7 +113,7 @@ sections! {
         pub variables: Vec<String>,
     }
 
-    /// Rotation and retention of the ledger. A project's file cannot set these.
+    /// Rotation and retention of the ledger. 0 is no limit. A project's file cannot set these.
     pub struct LedgerSettings {
         /// Start a new file at this size.
         pub rotate_mb: u64,

@@ -10,6 +10,8 @@ mod doctor;
 mod handoff;
 mod hook;
 mod init;
+mod trees;
+mod judge;
 mod kernels;
 mod landing;
 mod like_bash;
@@ -21,6 +23,7 @@ mod task;
 mod tools;
 mod trees;
 mod views;
+mod policy;
 
 use portero_tests::Fixture;
 

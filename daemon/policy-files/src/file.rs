@@ -42,12 +42,7 @@ impl PolicyFile {
             Err(error) => return Err(io::Error::from(error).to_string()),
         };
         self.vet(&file.metadata().map_err(|error| error.to_string())?)?;
-        let mut bytes = Vec::new();
-        file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(format!("it is larger than {} MB", MAX_BYTES >> 20));
-        }
-        text_of(&bytes).map(Some)
+        read_text(file).map(Some)
     }
 
     /// `opened` is from the descriptor, so it describes the file that is read.
@@ -76,6 +71,16 @@ impl PolicyFile {
             Ok(())
         }
     }
+}
+
+/// The text of a policy, whoever could have written it: that of a draft, say.
+pub fn read_text(source: impl Read) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(format!("it is larger than {} MB", MAX_BYTES >> 20));
+    }
+    text_of(&bytes)
 }
 
 /// Many systems give each user a group of their own and make files writable by it. That adds nobody.

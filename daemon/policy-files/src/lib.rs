@@ -7,5 +7,5 @@ mod file;
 mod records;
 mod store;
 
-pub use file::PolicyFile;
+pub use file::{PolicyFile, read_text};
 pub use store::{Loaded, Store};

@@ -273,8 +273,11 @@ fn check(entry: &Entry) -> Result<(), String> {
         }
         ["lend"] => command_entry(entry.value["check"].as_str().unwrap_or_default())
             .map_err(|problem| format!("lend.check: {problem}")),
-        ["limits", "corrections" | "handoff_retries"] => Ok(()),
-        ["limits", _] if entry.value == 0 => Err(format!("{key} must be at least 1")),
+        ["limits", "memory_mb" | "processes" | "request_bytes" | "nesting" | "connections"]
+            if entry.value == 0 =>
+        {
+            Err(format!("{key} must be at least 1"))
+        }
         // The largest would overflow once it is turned into bytes or milliseconds.
         ["limits" | "ledger", _] if entry.value.as_u64() > Some(u32::MAX.into()) => {
             Err(format!("{key} must be at most {}", u32::MAX))

@@ -191,10 +191,12 @@ fn tightens(key: &[&str], new: &Value, old: Option<&Value>) -> bool {
     new == old
         || match key {
             ["limits", "handoff_retries"] => new.as_u64() > old.as_u64(),
-            // These hold for the whole daemon, so a lower one would be felt by other workspaces.
+            // This holds for the whole daemon, so a lower one would be felt by other workspaces.
             ["limits", "connections"] => false,
+            ["limits", "corrections"] => new.as_u64() < old.as_u64(),
+            // Zero is no limit.
             ["limits", _] | ["network", "connections"] => {
-                new.as_u64() < old.as_u64() && *new != 0 || key[1] == "corrections" && *new == 0
+                *new != 0 && (*old == 0 || new.as_u64() < old.as_u64())
             }
             ["minimum_tier"] => no_later_in(&["overlay", "copy", "landlock"]),
             ["roles", _, "runs"] => no_later_in(&["nothing", "inspection", "authorized", "probes"]),
