@@ -19,6 +19,10 @@ enum Step {
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, String> {
+        // Pasted from a web page, it would join two words, and the rule would never match.
+        if let Some(space) = text.chars().find(|c| c.is_whitespace() && !c.is_ascii()) {
+            return Err(format!("{} is not a plain space", space.escape_unicode()));
+        }
         let list = parse_alone(text).map_err(|error| error.to_string())?;
         let commands: Vec<_> = list.iter().flat_map(|pipeline| &pipeline.stages).collect();
         match commands[..] {

@@ -78,9 +78,10 @@ impl Policy {
         &self.ignored
     }
 
-    /// Rules that can never apply. This compares every pair, so it is not for a request's path.
-    pub fn idle_rules(&self) -> Vec<Problem> {
-        layers::idle_rules(self)
+    /// Rules that can never apply, and doubtful globs. This compares every pair of rules, so
+    /// it is not for a request's path.
+    pub fn warnings(&self) -> Vec<Problem> {
+        layers::idle_rules(self).into_iter().chain(layers::literal_globs(self)).collect()
     }
 
     pub(crate) fn rules(&self) -> &Rules {

@@ -15,7 +15,7 @@ use crate::{Failure, print};
 /// The warnings for files that load, else the errors.
 fn review(sources: &[Source]) -> Result<Vec<Problem>, Vec<Problem>> {
     // What an untrusted file says is checked in full, so that trusting it brings no surprise.
-    let idle = Policy::load(&as_trusted(sources))?.idle_rules();
+    let idle = Policy::load(&as_trusted(sources))?.warnings();
     Ok([Policy::load(sources)?.ignored(), &idle].concat())
 }
 

@@ -122,7 +122,7 @@ impl<'a> Judge<'a> {
         let by_rule = standing.allowed_by.filter(|rule| {
             let is_builtin = rule.origin.layer == Layer::BuiltIn;
             wrapping.runner.is_none()
-                && !(rule.text.edits && self.role.writes == Writes::Never)
+                && !(rule.text.edits && self.role.writes == Writes::Never && !self.only_logs(call))
                 && !self
                     .is_steered(&call.args[0], if is_builtin { Steers::Everything } else { Steers::Tools })
                 && !(is_builtin && (call.executes() || !call.args[0].is_known()))
@@ -142,15 +142,18 @@ impl<'a> Judge<'a> {
             && !programs::is_builtin(&name.text)
     }
 
+    /// `tee /tmp/log` is no more an edit than `> /tmp/log`.
+    fn only_logs(&self, call: &Call) -> bool {
+        let is_scratch =
+            |&at: &usize| self.resolve(&call.args[at]).is_some_and(|path| self.is_scratch(&path));
+        call.args[0].text == "tee" && call.operands.iter().all(is_scratch)
+    }
+
     /// Allows or refuses the command itself.
     fn decide(&mut self, call: &Call, standing: &Standing<'a>) -> Option<Ground<'a>> {
         let ground = self.ground(call, standing);
         let only_reads = matches!(ground, Some(Ground::Rule(rule)) if rule.origin.layer == Layer::BuiltIn && !rule.text.edits);
-        // `tee /tmp/log` after a check is no edit.
-        let is_scratch =
-            |&at: &usize| self.resolve(&call.args[at]).is_some_and(|path| self.is_scratch(&path));
-        let only_logs = call.args[0].text == "tee" && call.operands.iter().all(is_scratch);
-        self.edits += usize::from(!only_reads && !only_logs);
+        self.edits += usize::from(!only_reads && !self.only_logs(call));
         match ground {
             Some(ground) => self.allow(ground),
             None => self.refuse_ungranted(call, standing),

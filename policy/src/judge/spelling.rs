@@ -81,7 +81,8 @@ fn subcommands(args: &[Arg]) -> Vec<usize> {
     for at in (first..args.len()).filter(|&at| !is_option(at)).take(MAX_GUESSES) {
         found.push(at);
         let before = &args[at - 1].text;
-        if !before.starts_with('-') || before.contains('=') || before == "--" {
+        let may_be_value = before.starts_with('-') && !before.contains('=') && before != "--";
+        if !may_be_value || programs::is_common_subcommand(&args[at].text) {
             break;
         }
     }

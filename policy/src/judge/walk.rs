@@ -152,7 +152,11 @@ impl<'a> Judge<'a> {
 
     /// `feeder` is the command that is piped into it.
     fn command(&mut self, command: &Command, feeder: Option<&Command>) -> Parsed<()> {
-        let is_listed = command.form == Form::Simple || !command.redirects.is_empty();
+        let is_listed = command.form == Form::Simple
+            || command
+                .redirects
+                .iter()
+                .any(|redirect| matches!(redirect.target, Target::Read(_) | Target::Write(_)));
         let entry = is_listed.then(|| self.new_entry(command));
         for list in command.expanded_words().flat_map(Word::lists) {
             self.nested(|judge| judge.in_subshell(|judge| judge.list(list, true)))?;

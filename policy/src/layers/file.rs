@@ -108,7 +108,7 @@ impl File {
         let table = DeTable::parse(&source.text).map_err(|error| vec![reader.explain(&error)])?;
         // A later version may have keys that this one would call unknown.
         if let Some(version) = table.get_ref().get("version").filter(|version| json(version.get_ref()) != 1) {
-            let message = "this Portero reads version 1 of the policy format, and no other";
+            let message = "this Portero reads version 1 of the policy format: version must be the number 1";
             return Err(vec![Problem::error(&reader.origin(version.span()), message)]);
         }
         let shape = Shape::deserialize(toml::de::Deserializer::from(table.clone()));

@@ -1,4 +1,4 @@
-//! Rules that don't do what their author meant.
+//! Rules and globs that don't do what their author meant.
 
 use super::problem::suggestion;
 use super::{Layer, Problem};
@@ -41,6 +41,25 @@ pub(crate) fn idle_rules(policy: &Policy) -> Vec<Problem> {
             ))
         })
         .collect()
+}
+
+/// Warns of each restricting glob that may have been written for a dialect where `?` and `[a-z]` are special.
+pub(crate) fn literal_globs(policy: &Policy) -> impl Iterator<Item = Problem> {
+    policy.entries().iter().filter_map(|entry| {
+        let restricts = matches!(
+            entry.path()[..],
+            ["secrets", "hide" | "names"] | ["paths", "protected" | "credentials"]
+        );
+        let text = entry.text();
+        (restricts && text.contains(['?', '['])).then(|| {
+            Problem::warning(
+                &entry.origin,
+                format!(
+                    "in `{text}`, `?` and brackets match only themselves; the wildcards are *, ** and {{a,b}}"
+                ),
+            )
+        })
+    })
 }
 
 fn why_idle(policy: &Policy, rule: &Rule) -> Option<String> {

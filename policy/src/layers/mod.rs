@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 use file::File;
 pub use file::{schema, text_of};
-pub(crate) use lint::{failed_examples, idle_rules};
+pub(crate) use lint::{failed_examples, idle_rules, literal_globs};
 pub(crate) use merge::Merged;
 pub use problem::{Problem, Severity};
 use serde::{Deserialize, Serialize};

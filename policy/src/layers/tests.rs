@@ -44,6 +44,7 @@ fn a_mistake_is_named_with_its_place() {
         ("\nnetwork.allow = ['not a host']", "2:18: "),
         ("[[rule]]\nid = 'a'", "missing key `command`"),
         (&rule("a", "x", "forbidd", ""), "4:12: decision: unknown value `forbidd`; did you mean `forbid`?"),
+        (&rule("a", "x\u{a0}y", "forbid", ""), "\\u{a0} is not a plain space"),
         (&rule("a", "x | y", "forbid", ""), "3:11: bad pattern `x | y`"),
         (&rule("a", "x", "forbid", "").repeat(2), "6:1: duplicate id `a`: policy.toml:1 has it too"),
         (
@@ -132,7 +133,7 @@ fn a_built_in_rule_can_be_switched_off_or_overridden() {
     assert_eq!(refuser(&policy, "git add a; rm -r build"), None);
     let refusers = ["git commit", "git stash", "rm -r src build"].map(|text| refuser(&policy, text).unwrap());
     assert_eq!(refusers, ["unauthorized", "git-state", "delete"]);
-    assert_eq!(policy.idle_rules(), []);
+    assert_eq!(policy.warnings(), []);
 }
 
 #[test]
@@ -145,14 +146,15 @@ fn a_rule_that_can_never_apply_is_pointed_out() {
             "the stricter rule `b` (policy.toml:6)",
         ),
         (rule("a", "x", "forbid", "roles = ['wroker']"), "did you mean `worker`?"),
+        ("secrets.hide = ['key[0-9]']".into(), "match only themselves"),
         (rule("a", "x", "forbid", "roles = ['explorer']"), "none of its roles runs commands"),
         (rule("a", "x y", "forbid", "except = ['x *']"), "its `except`"),
     ] {
-        let warnings = Policy::from_text(&text).unwrap().idle_rules();
+        let warnings = Policy::from_text(&text).unwrap().warnings();
         assert!(warnings[0].message.contains(expected), "{warnings:?}");
     }
     let live = rule("a", "git log *", "authorize", "")
         + &rule("b", "x *", "allow", "")
         + &rule("c", "x y", "forbid", "");
-    assert_eq!(Policy::from_text(&live).unwrap().idle_rules(), []);
+    assert_eq!(Policy::from_text(&live).unwrap().warnings(), []);
 }

@@ -70,6 +70,10 @@ pub(crate) fn is_builtin(name: &str) -> bool {
     TABLE.builtins.has(name)
 }
 
+pub(crate) fn is_common_subcommand(word: &str) -> bool {
+    TABLE.verbs.has(word)
+}
+
 pub(crate) fn steers(name: &str, value: &Arg) -> Steers {
     let reach = match name.as_bytes() {
         name if TABLE.steer_all.matches(name) => Steers::Everything,

@@ -25,6 +25,7 @@ pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| {
         other: Program::default(),
         builtins: file.builtins,
         data: file.data,
+        verbs: file.verbs,
         steer_all: file.variables.steer_all.iter().collect(),
         steer_tools: file.variables.steer_tools.iter().collect(),
         harmless: file.variables.harmless.iter().collect(),
@@ -37,6 +38,7 @@ pub(super) struct Table {
     pub other: Program,
     pub builtins: Words,
     pub data: Words,
+    pub verbs: Words,
     pub steer_all: NameSet,
     pub steer_tools: NameSet,
     pub harmless: NameSet,
@@ -53,6 +55,7 @@ impl Table {
 struct File {
     builtins: Words,
     data: Words,
+    verbs: Words,
     variables: Variables,
     program: Vec<Program>,
 }
