@@ -259,8 +259,8 @@ fn a_pass_on_an_edited_copy_is_no_evidence() {
         let fixture = fixture();
         fixture.write("src/a.py", "A = 22\n").write("feature.md", "## Specs\n- S1 A is 1\n");
         let token = fixture.grant(&["--role", "verifier", "--doc", "feature.md", "--check", SUITE]);
-        let last = scripts.iter().map(|script| fixture.run(&token, script).ok()).last();
-        last.unwrap().says("src/a.py");
+        let mut outcomes: Vec<_> = scripts.iter().map(|script| fixture.run(&token, script).ok()).collect();
+        outcomes.pop().unwrap().says("src/a.py");
         check(&fixture, &token, &format!("S1 MET src/a.py:1\n- `{SUITE}`: passed")).exits(1).prints("edited");
         draft(&fixture, &token).prints("edited copy");
     }

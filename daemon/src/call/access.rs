@@ -109,7 +109,7 @@ impl Call<'_> {
                 "is ignored by git, and your surface does not name it",
             )));
         }
-        Ok(self.spent_objection(path)?)
+        self.spent_objection(path)
     }
 
     /// Stands against any edit once a check's corrections are spent.
