@@ -168,6 +168,7 @@ fn last_words_reach_a_port_and_outlast_a_hold_and_an_undo() {
 
     let verifier = fx.grant(&["--role", "verifier", "--net", &format!("127.0.0.1:{}", server.port)]);
     assert_eq!(fx.run(&verifier, &send).ok().says(remains).report["connected"], true);
+    fx.portero(&["handoff", "draft", "--grant", &verifier]).ok().prints("outside the sandbox");
 }
 
 #[test]

@@ -96,10 +96,7 @@ pub(super) fn worker(record: &Record) -> String {
     {
         risks.push(format!("{} was {}: {}", refused.id, refused.verdict, status::subject(refused)));
     }
-    if record.requests().any(|(_, request)| request.connected) {
-        risks
-            .push("a command reached a service outside the sandbox; undo does not take that back".to_owned());
-    }
+    risks.extend(outside_effects(record).map(str::to_owned));
     list(&mut out, "risks", risks);
     list(&mut out, "review_focus", record.changed.keys().take(10).map(ToString::to_string).collect());
     out.push_str(if authority.skills.is_empty() {
@@ -109,6 +106,12 @@ pub(super) fn worker(record: &Record) -> String {
     });
     out.extend(waiting.map(|request| question(record, request)));
     out
+}
+
+fn outside_effects(record: &Record) -> Option<&'static str> {
+    let connected = record.requests().any(|(_, request)| request.connected);
+    connected
+        .then_some("a command reached a service outside the sandbox; nothing takes back what it did there")
 }
 
 fn tdd(record: &Record) -> Vec<String> {
@@ -210,6 +213,7 @@ pub(super) fn verifier(record: &Record) -> String {
             some(&mutated)
         ));
     }
+    out.extend(outside_effects(record).map(|effects| format!("\n## Advisories\n- Note that {effects}.\n")));
     let (checks, probes): (Vec<_>, Vec<_>) =
         latest(record).into_iter().partition(|run| run.check.is_some_and(|check| check.exact));
     let line = |run: &&Run| format!("- {}: {}\n", code(run.command), result(record, run));
