@@ -6,6 +6,8 @@
 mod chart;
 mod endurance;
 mod hook;
+mod ledger;
+mod network;
 mod peers;
 mod request;
 mod scale;
@@ -30,6 +32,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("changes", scale::changes),
     ("tiers", scale::lower_tiers),
     ("hook", hook::decisions),
+    ("ledger", ledger::questions),
+    ("network", network::download),
     ("memory", endurance::memory),
     ("kills", endurance::kills),
     ("stress", endurance::stress),
