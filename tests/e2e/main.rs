@@ -21,7 +21,6 @@ mod secrets;
 mod shim;
 mod task;
 mod tools;
-mod trees;
 mod views;
 mod policy;
 
