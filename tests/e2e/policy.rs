@@ -147,7 +147,7 @@ fn an_admin_adds_a_role() {
 
 #[test]
 fn only_an_exact_check_of_a_trusted_policy_borrows_secrets() {
-    let mut fx = fixture().on_tier("overlay");
+    let mut fx = fixture();
     fx.set("DATABASE_URL", format!("postgres://app:{CANARY}@db/app"));
     let script = "import os\nprint('url', os.environ.get('DATABASE_URL'))\n\
                   for name in '.env.test', '.env':\n    print(name, os.path.exists(name) and open(name).read())\n";

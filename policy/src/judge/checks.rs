@@ -161,6 +161,10 @@ impl Judge<'_> {
         if reach.command.redirects.iter().any(has_heredoc) {
             return None;
         }
+        if let Some(check) = self.check_in_a_shell(args) {
+            let is_steered = self.scope.variables.iter().any(|variable| variable.steers != Steers::Nothing);
+            return self.record(check, span, self.is_in(".") && !is_steered, true);
+        }
         let candidates = self.checks.iter().enumerate().filter_map(|(index, check)| {
             let ours = check.args.as_ref().filter(|ours| ours.len() <= args.len())?;
             let same_name = programs::program_name(&ours[0].text) == programs::program_name(&args[0].text);
@@ -175,6 +179,23 @@ impl Judge<'_> {
         let (exact, _, check) =
             candidates.max_by_key(|&(exact, words, index)| (exact, words, std::cmp::Reverse(index)))?;
         self.record(check, span, exact, args.iter().all(Arg::is_known))
+    }
+
+    /// The check whose whole text `args` hand to `bash -c`.
+    fn check_in_a_shell(&self, args: &[Arg]) -> Option<usize> {
+        let [shell, option, script] = args else { return None };
+        let is_plain =
+            matches!(&programs::program_name(&shell.text)[..], "bash" | "sh") && option.text == "-c";
+        let is_it = |check: &String| is_plain && script.is_known() && check.trim() == script.text.trim();
+        self.authority.checks.iter().position(is_it)
+    }
+
+    /// Whether the shell is in `folder`, taken from the workspace or from the caller's folder.
+    fn is_in(&self, folder: &str) -> bool {
+        let folded = |path: &Path| RelPath::within(Path::new("/"), path);
+        let cwd = self.scope.cwd.as_deref().and_then(folded);
+        cwd.is_some()
+            && [self.place.workspace, self.place.cwd].iter().any(|base| folded(&base.join(folder)) == cwd)
     }
 
     /// Records the check of several commands that starts at `list[at]`. Gives the site's index, and
@@ -196,11 +217,7 @@ impl Judge<'_> {
 
     /// Whether the folder and the variables are the check's. `None` if it names another folder.
     fn stands_alike(&self, check: &Check) -> Option<bool> {
-        let folder = Path::new(check.folder.as_deref().unwrap_or("."));
-        let cwd = self.scope.cwd.as_deref().and_then(|cwd| RelPath::within(Path::new("/"), cwd));
-        let is_there =
-            |base: &&Path| cwd.is_some() && RelPath::within(Path::new("/"), &base.join(folder)) == cwd;
-        let in_folder = [self.place.workspace, self.place.cwd].iter().any(is_there);
+        let in_folder = self.is_in(check.folder.as_deref().unwrap_or("."));
         let own = check.list.first()?.stages.first()?;
         let is_steered = self.scope.variables.iter().any(|variable| {
             let is_own = own

@@ -115,7 +115,11 @@ pub fn judge(policy: &Policy, authority: &Authority, place: &Place, text: &str) 
         Err(error) => return refused("role", format!("The policy has an {error}."), Next::AskParent),
     };
     if role.runs == Runs::Nothing {
-        let reason = format!("The role {} runs no commands. Use read, grep and glob.", authority.role);
+        let reason = format!(
+            "The role {} runs no commands. Use your read and search tools, or `portero read`, \
+             `portero grep` and `portero glob`, each on its own.",
+            authority.role
+        );
         return refused("role", reason, Next::Rephrase);
     }
     let limits = &policy.settings().limits;

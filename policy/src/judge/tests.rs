@@ -88,6 +88,7 @@ fn a_check_is_found_where_a_child_shell_can_run_it() {
         ("a && b", "x && [a && b] || y; x || a && b; a && b | tail; <a && b -v>"),
         ("export A=1 && b", "[export A=1 && b 2>&1] | tail -3; echo $?"),
         ("export A=1 && b", "export A=1 && b; c"),
+        ("cd web && a | b", "[bash -c 'cd web && a | b'] | tail; bash -c 'cd web && a'"),
         ("a | grep -q x", "[a | grep -q x] && echo yes"),
         ("test -z \"$(fmt -l)\"", "[test -z \"$(fmt -l)\"]"),
     ] {
