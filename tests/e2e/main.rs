@@ -10,19 +10,19 @@ mod doctor;
 mod handoff;
 mod hook;
 mod init;
-mod trees;
 mod judge;
 mod kernels;
 mod landing;
 mod like_bash;
 mod net;
 mod net_installs;
+mod policy;
 mod secrets;
 mod shim;
 mod task;
 mod tools;
+mod trees;
 mod views;
-mod policy;
 
 use portero_tests::Fixture;
 
