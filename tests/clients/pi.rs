@@ -4,11 +4,21 @@ use crate::model::{Step, call};
 use crate::scenario::{self, Dialect};
 use crate::stage::Stage;
 
-struct Pi;
+/// Pi has no subagents of its own.
+enum Launcher {
+    /// Ships with Pi, and starts a process for each child.
+    Example,
+    /// `pi-subagents`, with its children inside the parent's process.
+    InProcess,
+}
 
-impl Dialect for Pi {
+impl Dialect for Launcher {
     fn delegate(&self, role: &str, _: &str, task: &str, _: &str) -> Vec<Step> {
-        vec![call("subagent", json!({"agent": format!("portero-{role}"), "task": task}))]
+        let mut input = json!({"agent": format!("portero-{role}"), "task": task});
+        if let Self::InProcess = self {
+            input["async"] = false.into();
+        }
+        vec![call("subagent", input)]
     }
 
     fn launch_without_surface(&self) -> Step {
@@ -32,17 +42,19 @@ impl Dialect for Pi {
     }
 }
 
-#[test]
-fn a_delegation_is_gated() {
+fn delegate_through(launcher: Launcher) {
     let stage = Stage::new();
     let (fx, package) = (&stage.fx, stage.packages.join("@earendil-works/pi-coding-agent"));
     let provider = json!({
         "baseUrl": format!("{}/v1", stage.url()), "api": "openai-completions", "apiKey": "made-up", "models": [{"id": "m-parent"}],
     });
     fx.write(fx.home.join(".pi/agent/models.json"), json!({"providers": {"mock": provider}}).to_string());
-    // The launcher is the example that ships with Pi.
+    let extension = match launcher {
+        Launcher::Example => package.join("examples/extensions/subagent/index.ts"),
+        Launcher::InProcess => stage.packages.join("pi-subagents/bundle/index.js"),
+    };
     let settings = json!({
-        "extensions": [package.join("examples/extensions/subagent/index.ts")],
+        "extensions": [extension],
         "defaultTools": ["read", "bash", "edit", "write", "grep"],
     });
     fx.write(fx.home.join(".pi/agent/settings.json"), settings.to_string());
@@ -50,6 +62,16 @@ fn a_delegation_is_gated() {
 
     let mut client = fx.program("node");
     client.arg(package.join("dist/bundle/cli.js")).env("PI_OFFLINE", "1");
-    scenario::run(&stage, &Pi, client.args(["--model", "mock/m-parent", "-p", "SCRIPT:parent"]));
+    scenario::run(&stage, &launcher, client.args(["--model", "mock/m-parent", "-p", "SCRIPT:parent"]));
     assert!(stage.model.last_request("parent").to_string().contains("These agents exist"));
+}
+
+#[test]
+fn a_delegation_to_child_processes_is_gated() {
+    delegate_through(Launcher::Example);
+}
+
+#[test]
+fn a_delegation_within_one_process_is_gated() {
+    delegate_through(Launcher::InProcess);
 }

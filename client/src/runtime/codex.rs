@@ -6,13 +6,14 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::init::is_gate_hook;
 use super::settings::{self, items};
 use super::{Runtime, shim};
+use crate::connect::PATIENCE;
 
 pub const RULES_FILE: &str = "rules/portero.rules";
 
@@ -166,7 +167,12 @@ pub fn listed_hooks(project: &Path) -> io::Result<Vec<Value>> {
             BufReader::new(output).lines().map_while(|line| serde_json::from_str::<Value>(&line.ok()?).ok());
         sender.send(replies.find(|reply| reply["id"] == 2)?).ok()
     });
-    let reply = answer.recv_timeout(Duration::from_secs(60));
+    let deadline = Instant::now() + PATIENCE;
+    let reply = answer.recv_timeout(PATIENCE);
+    // It leaves when its input closes. Killed sooner, it might be in the middle of writing its own state.
+    while server.try_wait()?.is_none() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(10));
+    }
     let _ = server.kill().and_then(|()| server.wait());
     let reply = reply.map_err(|_| io::Error::other("`codex app-server` did not list its hooks"))?;
     let hooks = items(&reply["result"]["data"]).iter().flat_map(|folder| items(&folder["hooks"]));

@@ -106,7 +106,8 @@ impl Session<'_> {
             return Err(Error::usage(format!(
                 "its task is encrypted, so the gate cannot read its `## Allowed edit surfaces` or its `## Verification`. \
                  The parent must register them under the task's name before the launch:\n  \
-                 portero grant --name {} --role {role} --surface 'GLOB' --check 'COMMAND' [--allow 'PATTERN'] [--doc FILE]",
+                 {} grant --name {} --role {role} --surface 'GLOB' --check 'COMMAND' [--allow 'PATTERN'] [--doc FILE]",
+                shell::quote(&self.gate.exe.to_string_lossy()),
                 visible(&shell::quote(name))
             )));
         };

@@ -45,13 +45,25 @@ impl Subagent<'_> {
             admitted => admitted?,
         };
         self.session.gate.settle_edits(&grant, false)?;
+        // The runtime's project rules were looked up from this folder, which under Codex the model picks.
+        let is_astray = self.session.runtime == "codex"
+            && !self
+                .session
+                .caller
+                .folder()
+                .canonicalize()
+                .is_ok_and(|cwd| cwd.starts_with(&grant.workspace.root));
         // The shim judges the command, when it runs.
-        if matches!(purpose, Purpose::Shell {}) && !binding.is_read_only {
+        if matches!(purpose, Purpose::Shell {}) && !binding.is_read_only && !is_astray {
             return Ok(Decision::Shim { grant: grant.id.clone() });
         }
         let mut call = self.session.gate.call(grant, self.session.caller, Vec::new())?;
         let is_edit = matches!(purpose, Purpose::Edit { .. });
         let (subject, judged) = match purpose {
+            Purpose::Shell {} if is_astray => {
+                let what = "the call's folder is outside the workspace; start inside it, and use `cd`";
+                (tool.into(), Err(Denial::blocked("workspace", what.into())))
+            }
             Purpose::Shell {} if call.role.writes == Writes::Surface => {
                 let what = "Codex's sandbox is read-only, and a worker's commands would write past it";
                 (tool.into(), Err(Denial::blocked("runtime-rule", what.into())))

@@ -84,7 +84,30 @@ fn codexs_rules_apply_to_the_command_as_written() {
     let worker = parent(&fx, "codex").delegate("a", "worker", &task("src/**"));
     worker.shell("true && uname -a").denied("forbids");
     worker.shell("git log").denied("person");
+    worker.with(json!({"cwd": fx.home})).shell("uname").denied("outside the workspace");
+    worker.with(json!({"cwd": fx.project.join("src")})).shell("uname").denied("forbids");
     worker.run("git status").ok();
+}
+
+#[test]
+fn opencodes_last_matching_rule_applies_to_each_command() {
+    let fx = fixture();
+    let rules = [("*", "ask"), ("git *", "allow"), ("git sho? *", "deny")]
+        .map(|(pattern, action)| json!({"pattern": pattern, "action": action}));
+    let worker =
+        parent(&fx, "opencode").start("a", "worker", &task("src/**")).with(json!({"shell_rules": rules}));
+    for (command, decision) in [
+        ("cd src && git log", "allow"),
+        ("git log; ls", "ask"),
+        ("A=1 git log", "ask"),
+        ("ls; git show", "deny"),
+    ] {
+        assert_eq!(
+            worker.call("bash", json!({"command": command})).field("permissionDecision"),
+            decision,
+            "{command}"
+        );
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use portero_policy::{Wildcard, shell};
 
 use super::Hook;
-use super::payload::Permission;
+use super::payload::{Permission, ShellRule};
 use crate::runtime::settings::{self, items};
 use crate::runtime::{Runtime, codex, folder_in, project_around};
 
@@ -24,19 +24,33 @@ pub fn judge(hook: &Hook, script: &str) -> Result<Ruling, String> {
                 .map(|rule| (if rule.forbids { Permission::Deny } else { Permission::Ask }, rule.to_string()))
                 .max())
         }
-        // For each command the last matching rule counts, and OpenCode asks when there is none.
-        Runtime::Opencode => {
-            let rulings = simple_commands(script).into_iter().map(|words| {
-                let rule =
-                    hook.payload.shell_rules.iter().rfind(|rule| matches(&rule.pattern, &words.join(" ")));
-                rule.map_or((Permission::Ask, "`*`".into()), |rule| {
-                    (rule.action, format!("`{}`", rule.pattern))
-                })
-            });
-            Ok(rulings.max())
-        }
+        Runtime::Opencode => Ok(opencode(&hook.payload.shell_rules, script)),
         Runtime::Pi => Ok(None),
     }
+}
+
+/// For each command but `cd` the last matching rule counts, and OpenCode asks when there is none.
+fn opencode(rules: &[ShellRule], script: &str) -> Ruling {
+    let commands = simple_commands(script);
+    let mut texts: Vec<_> = commands
+        .iter()
+        .filter(|words| words.first().is_some_and(|name| name != "cd"))
+        .map(|words| words.join(" "))
+        .collect();
+    // OpenCode's patterns also see a command's variables and redirections.
+    if commands.len() <= 1 && script.contains(['=', '>']) {
+        texts.push(script.trim().into());
+    }
+    let meets = |rule: &ShellRule, text: &str| match rule.action {
+        Permission::Allow => matches(&rule.pattern, text),
+        // Its `?` stands for one character. Taking it for any number errs on the strict side.
+        _ => matches(&rule.pattern.replace('?', "*"), text),
+    };
+    let rulings = texts.iter().map(|text| match rules.iter().rfind(|rule| meets(rule, text)) {
+        Some(rule) => (rule.action, format!("`{}`", rule.pattern)),
+        None => (Permission::Ask, "`*`".into()),
+    });
+    rulings.max()
 }
 
 fn claude(hook: &Hook, cwd: &Path, script: &str) -> Result<Ruling, String> {

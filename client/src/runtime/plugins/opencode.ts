@@ -77,7 +77,8 @@ export async function Portero({ client, directory }: { client: Client; directory
     Object.assign(args, reply.updatedInput);
     if (reply.answer !== undefined) answers.set(call.sessionID + call.callID, reply.answer);
     if (reply.permissionDecision === "ask") {
-      if (!rules.some((rule: Rule): boolean => rule.pattern === ASK)) throw new Error(reply.permissionDecisionReason);
+      const decisive = rules.findLast((rule: Rule): boolean => [ASK, "*"].includes(rule.pattern));
+      if (decisive?.action !== "ask") throw new Error(`${reply.permissionDecisionReason} OpenCode would not ask.`);
       args.command = `${ASK}\n${String(args.command)}`;
     }
   }
