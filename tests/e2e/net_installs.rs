@@ -108,7 +108,7 @@ fn npm_lands_its_output_and_its_lock_file() {
 #[test]
 fn cargo_fetches_from_a_mirror() {
     let mut fx = fixture("");
-    use_tool(&mut fx, concat!("echo ", env!("CARGO")));
+    use_tool(&mut fx, "ls \"$(rustc --print sysroot)/bin/cargo\"");
     let (_server, host) = index(&fx);
     let package = |name: &str| format!("[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'\n");
     fx.write("../tiny-1.0.0/Cargo.toml", package("tiny")).write("../tiny-1.0.0/src/lib.rs", "");
