@@ -223,6 +223,7 @@ impl Gate {
         for counter in [&self.grant_numbers, &self.request_numbers] {
             let _ = lock(counter).close();
         }
+        let _ = self.trash.empty();
         self.trash.flush();
     }
 }

@@ -26,9 +26,6 @@ impl Trash {
     pub fn open(dir: &Path) -> io::Result<Self> {
         super::private_folder(dir)?;
         let (jobs, queue) = mpsc::channel();
-        for entry in fs::read_dir(dir)? {
-            let _ = jobs.send(Job::Remove(entry?.path()));
-        }
         thread::Builder::new().name("trash".into()).spawn(move || {
             for job in queue {
                 if let Job::Remove(path) = job
@@ -40,7 +37,16 @@ impl Trash {
         })?;
         // Names start at the time, so that none meets a leftover.
         let next = Arc::new(AtomicU64::new(crate::clock::now_ms() << 12));
-        Ok(Self { dir: dir.into(), next, jobs })
+        let trash = Self { dir: dir.into(), next, jobs };
+        trash.empty().map(|()| trash)
+    }
+
+    /// Frees everything, in use or not.
+    pub fn empty(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.dir)? {
+            let _ = self.jobs.send(Job::Remove(entry?.path()));
+        }
+        Ok(())
     }
 
     /// A path at which nothing exists yet.
