@@ -17,10 +17,12 @@ mod like_bash;
 mod net;
 mod net_installs;
 mod policy;
+mod readme;
 mod secrets;
 mod shim;
 mod task;
 mod tools;
+mod trees;
 mod trees;
 mod views;
 
