@@ -23,7 +23,6 @@ mod shim;
 mod task;
 mod tools;
 mod trees;
-mod trees;
 mod views;
 
 use portero_tests::Fixture;

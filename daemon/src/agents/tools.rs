@@ -145,7 +145,7 @@ fn search(call: &mut Call, search: Search, can_exclude: bool) -> Judged {
         let names: BTreeSet<String> = hidden.map(|path| path.name().to_string_lossy().into()).collect();
         match names.len() {
             0 => return Ok(Ok(PASS)),
-            ..=MAX_EXCLUDED => return Ok(Ok(Decision::Exclude { names: names.into_iter().collect() })),
+            1..=MAX_EXCLUDED => return Ok(Ok(Decision::Exclude { names: names.into_iter().collect() })),
             _ => {}
         }
     }

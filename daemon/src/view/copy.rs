@@ -28,7 +28,6 @@ struct Entry {
     /// The stamp of the workspace's file that it equals; 0 if there is none.
     source: u64,
     own: u64,
-    #[expect(clippy::box_collection, reason = "most entries are files, and pay one word for this")]
     children: Option<Box<Entries>>,
 }
 
