@@ -3,6 +3,7 @@
 //! It prints a table, and writes that and a chart beside its trees, which it keeps in
 //! `PORTERO_BENCH_DIR` (default `/var/tmp/portero-bench`). `PORTERO_BENCH_BINARY` names another build to time.
 
+mod builds;
 mod chart;
 mod endurance;
 mod hook;
@@ -27,6 +28,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("request", request::warm),
     ("steady", request::steady),
     ("peers", peers::compare),
+    ("builds", builds::incremental),
     ("tree", scale::large_tree),
     ("stream", scale::stream),
     ("changes", scale::changes),

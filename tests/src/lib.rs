@@ -3,6 +3,7 @@
 mod fixture;
 mod outcome;
 mod processes;
+mod published;
 mod server;
 mod tree;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use fixture::{CANARY, Fixture};
 pub use outcome::Outcome;
 pub use processes::{finish, processes_with, signal};
+pub use published::Published;
 pub use server::{Server, read_head};
 pub use tree::{Snapshot, snapshot};
 

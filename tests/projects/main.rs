@@ -1,0 +1,50 @@
+//! Ordinary work is not refused: published packages, through the gate with no configuration.
+//!
+//! Run them with `tests/projects/run`. Each test installs its package once, and takes it through every tier.
+
+mod repair;
+mod suite;
+
+use portero_tests::Published;
+use repair::Bug;
+
+const TIERS: [&str; 3] = ["overlay", "copy", "landlock"];
+
+fn work_on(package: &Published, passing: u32, bug: &Bug) {
+    let mut fx = package.fixture(env!("CARGO_BIN_EXE_portero"));
+    // First on a tree that was never built, where the gate meets every by-product as new.
+    fx.set("PORTERO_TIER", "overlay");
+    let first = suite::gated(&fx, package, "worker");
+    let bare = suite::counts(&fx.bash(package.test).ok());
+    assert!(bare.get("passed") >= Some(&passing), "too few tests ran: {bare:?}");
+    assert_eq!(first, bare, "before any build");
+
+    for tier in TIERS {
+        fx.set("PORTERO_TIER", tier);
+        for role in ["worker", "verifier"] {
+            assert_eq!(suite::gated(&fx, package, role), bare, "as a {role} on {tier}");
+        }
+        repair::as_a_worker(&fx, package, bug, &bare);
+    }
+
+    fx.bash("rm -rf .git").ok();
+    fx.set("PORTERO_TIER", "overlay");
+    assert_eq!(suite::gated(&fx, package, "worker"), bare, "without git");
+}
+
+#[test]
+fn a_rust_crate() {
+    let bug = Bug { right: "    if ver.major != cmp.major {", wrong: "    if ver.major == cmp.major {" };
+    work_on(&Published::RUST, 38, &bug);
+}
+
+#[test]
+fn a_python_package() {
+    let bug = Bug { right: r#"{"1", "true", "t", "yes""#, wrong: r#"{"1", "true", "t", "yep""# };
+    work_on(&Published::PYTHON, 600, &bug);
+}
+
+#[test]
+fn an_npm_package() {
+    work_on(&Published::NODE, 153, &Bug { right: "0x[0-9a-f]+", wrong: "0y[0-9a-f]+" });
+}
