@@ -113,3 +113,36 @@ fn a_worker_in_a_work_tree_of_its_own_is_held_to_that_tree() {
         "{made}"
     );
 }
+
+#[test]
+fn a_command_that_the_person_is_asked_about_still_runs_through_the_gate() {
+    let stage = Stage::new();
+    let (fx, asked) = (&stage.fx, stage.fx.root.join("asked"));
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/clients/person.ts");
+    let servers = json!({"mcpServers": {"person": {"command": "node", "args": [script, asked]}}}).to_string();
+    let settings = json!({"permissions": {"ask": ["Bash(touch *)"]}});
+    fx.write(fx.home.join(".claude/settings.json"), settings.to_string());
+    fx.policy("[limits]\nhandoff_retries = 0\n").portero(&["init", "claude", "--user"]).ok();
+    let launch = agent("worker", "SCRIPT:worker\n## Allowed edit surfaces\n- src/**\n", false);
+    stage.model.script(
+        "parent",
+        [launch, Claude.shell("portero amend --grant g-1 --surface by-consent"), say("Done.")],
+    );
+    let commands =
+        ["touch docs/new.md", "touch src/new.py", "echo unasked"].map(|command| Claude.shell(command));
+    stage.model.script("worker", commands.into_iter().chain([say("Over.")]));
+    stage.play(client(&stage).env("MCP_TIMEOUT", "300000").args([
+        "--mcp-config",
+        &servers,
+        "--permission-prompt-tool",
+        "mcp__person__agree",
+    ]));
+
+    assert_eq!([fx.exists("docs/new.md"), fx.exists("src/new.py")], [false, true]);
+    let questions = fx.read(asked);
+    assert_eq!(
+        ["docs/new.md", "by-consent", "unasked"].map(|text| questions.contains(text)),
+        [true, true, false]
+    );
+    fx.portero(&["status"]).ok().prints("by-consent");
+}
