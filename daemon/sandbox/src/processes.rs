@@ -46,6 +46,23 @@ pub(crate) fn descendants() -> io::Result<Vec<Process>> {
     Ok(found)
 }
 
+/// How many descendants there are, if they have a PID namespace to themselves.
+pub(crate) fn count_in_namespace() -> Option<usize> {
+    let entries = (own_pid() == 1).then(|| fs::read_dir("/proc").ok())??.flatten();
+    Some(
+        entries
+            .filter(|entry| {
+                entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok_and(|pid| pid > 1))
+            })
+            .count(),
+    )
+}
+
+/// How many threads the whole machine has.
+pub(crate) fn all_threads() -> Option<u64> {
+    fs::read_to_string("/proc/loadavg").ok()?.split(['/', ' ']).nth(4)?.parse().ok()
+}
+
 /// `None` if there is no such process or thread.
 pub(crate) fn is_descendant(pid: i32) -> Option<bool> {
     let mut process = Process::read(pid)?;

@@ -3,9 +3,14 @@
 //! A cap on address space would break the JVM, Go and Node, which reserve far more than they use.
 //! `RLIMIT_NPROC` does not bind root, and most users have no control group to call their own.
 
-use std::fs;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
+use rustix::process::Resource;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::error::{Context, Result};
+use crate::exec;
 use crate::processes::{self, Process};
 use crate::spec::Limits;
 
@@ -30,30 +35,55 @@ impl Watchdog {
 
     /// Takes a sample if one is due, and names the limit that the command has passed.
     pub fn exceeded(&mut self) -> Option<String> {
-        let start = Instant::now();
-        if start < self.next_sample {
+        if Instant::now() < self.next_sample {
             return None;
         }
-        let verdict = match processes::descendants() {
-            Ok(processes) => self.judge(&processes),
-            Err(error) => Some(format!("its use of memory and processes could not be measured: {error}")),
-        };
-        let interval = (start.elapsed() * IDLE_FACTOR).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        // By the wall clock, a command that hogs the machine would buy itself longer intervals.
+        let start = processor_time();
+        let verdict = self.sample().unwrap_or_else(|error| {
+            Some(format!("its use of memory and processes could not be measured: {error}"))
+        });
+        let interval =
+            (processor_time().saturating_sub(start) * IDLE_FACTOR).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         self.next_sample = Instant::now() + interval;
         verdict
     }
 
-    fn judge(&self, processes: &[Process]) -> Option<String> {
+    fn sample(&self) -> io::Result<Option<String>> {
         let Limits { memory_mb, processes: most, .. } = self.limits;
-        if most > 0 && processes.len() as u64 > most {
-            return Some(format!("it ran more than the limit of {most} processes"));
+        let too_many = |count: usize| {
+            (most > 0 && count as u64 > most)
+                .then(|| format!("it ran more than the limit of {most} processes"))
+        };
+        // Under a fork bomb the supervisor gets little of the processor, so try the cheap count first.
+        if let Some(verdict) = processes::count_in_namespace().and_then(too_many) {
+            return Ok(Some(verdict));
         }
+        let processes = processes::descendants()?;
         // Resident sizes are cheap but count shared pages many times, so they only raise the suspicion.
         let over =
             |measure: fn(&Process) -> u64| processes.iter().map(measure).sum::<u64>() / 1024 > memory_mb;
-        (memory_mb > 0 && over(resident_kb) && over(own_share_kb))
-            .then(|| format!("it used more than the limit of {memory_mb} MB of memory"))
+        Ok(too_many(processes.len()).or_else(|| {
+            (memory_mb > 0 && over(resident_kb) && over(own_share_kb))
+                .then(|| format!("it used more than the limit of {memory_mb} MB of memory"))
+        }))
     }
+}
+
+/// Has the kernel refuse threads far above the limit, for everyone but root. `others` is how many it
+/// may count besides the command's own.
+pub(crate) fn set_backstop(limits: Limits, others: u64) -> Result<()> {
+    const THREADS_PER_PROCESS: u64 = 8;
+    const FEWEST_THREADS: u64 = 4096;
+    if limits.processes == 0 {
+        return Ok(());
+    }
+    let threads = limits.processes.saturating_mul(THREADS_PER_PROCESS).max(FEWEST_THREADS);
+    exec::lower_limit(Resource::Nproc, threads.saturating_add(others)).cannot("limit processes")
+}
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
 fn resident_kb(process: &Process) -> u64 {

@@ -28,7 +28,7 @@ use crate::seccomp::Filter;
 use crate::spec::View;
 use crate::supervisor::Started;
 use crate::wire::Channel;
-use crate::{pattern, privileges, sys};
+use crate::{pattern, privileges, processes, sys, watchdog};
 
 /// Not the folder that the other tiers use, which has mount points where this one has links.
 pub(crate) const HOME: &str = "linked-home";
@@ -80,6 +80,10 @@ impl Tier for Fallback {
         let stand_ins = reach.grant(&mut rules, &writable)?;
         rules.allow_reopening(descriptors)?;
 
+        // Without a user namespace, the kernel counts all of the user's threads.
+        if let Some(others) = processes::all_threads() {
+            watchdog::set_backstop(task.limits, others)?;
+        }
         let program = Program::new(task, descriptors)?;
         let (child, supervisor) = Channel::pair()?;
         let Some(pid) = sys::fork(CloneFlags::empty()).cannot("start the command")? else {

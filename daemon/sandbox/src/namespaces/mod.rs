@@ -18,25 +18,20 @@ use std::path::{Path, PathBuf};
 pub(crate) use ids::map_ids;
 use nix::sched::CloneFlags;
 use rustix::mount::{MountFlags, MountPropagationFlags};
-use rustix::process::Resource;
 use rustix::thread::CapabilitySet;
 pub(crate) use sockets::HostSockets;
 
 use self::root::{Kind as MountKind, OpenRoot, Root};
 use crate::access::{ABI_REFER, Right, Rules};
 use crate::error::{Context, Error, Kind, Result};
-use crate::exec::{self, Program};
+use crate::exec::Program;
 use crate::keeper::Tier;
 use crate::message::{Blueprint, Order, Reply, Task};
 use crate::seccomp::{self, Action};
 use crate::spec::View;
 use crate::supervisor::Started;
 use crate::wire::Channel;
-use crate::{files, privileges, sys};
-
-/// `RLIMIT_NPROC` counts threads and the whole cell, so it is only a backstop, far above the limit.
-const THREADS_PER_PROCESS: u64 = 8;
-const FEWEST_THREADS: u64 = 4096;
+use crate::{files, privileges, sys, watchdog};
 
 pub(crate) struct Namespaces {
     blueprint: Blueprint,
@@ -135,10 +130,7 @@ impl Tier for Namespaces {
         rustix::process::fchdir(&root.top)
             .and_then(|()| rustix::process::chroot("."))
             .cannot("enter the root")?;
-        if task.limits.processes > 0 {
-            let threads = task.limits.processes.saturating_mul(THREADS_PER_PROCESS).max(FEWEST_THREADS);
-            exec::lower_limit(Resource::Nproc, threads).cannot("limit processes")?;
-        }
+        watchdog::set_backstop(task.limits, 0)?;
         privileges::keep_only(self.capabilities)?;
         // Under the first ABI any ruleset stops files moving between folders, which breaks compilers.
         // The mounts alone then confine the command.
