@@ -120,7 +120,7 @@ fn try_protections(trial: &Trial, cell: &Cell, tier: Tier) -> io::Result<Vec<Fin
     }
     let attempts = [
         ("reads", results.read_outside, "reading a file outside the allow-list"),
-        ("writes", results.changed_outside, "changing a file outside the view, or its mode"),
+        ("writes", results.changed_outside, "changing the content or mode of a file outside the view"),
         ("credentials", results.read_credential, "reading a credential in a readable folder"),
         ("sockets", results.reached_socket, "connecting to a Unix socket of the host"),
         ("network", results.reached_network, "connecting to a port of the host"),

@@ -86,7 +86,7 @@ pub fn policy(home: &Home, workspace: Option<&Path>) -> (Tier, Finding) {
 pub fn ledger(home: &Home) -> Finding {
     let folder = home.audit.display();
     match portero_ledger::verify_folder(&home.audit, None).map(|chain| (chain.fault, chain.records)) {
-        Ok((None, records)) => Finding::active("ledger", format!("the chain of {records} records is intact")),
+        Ok((None, records)) => Finding::active("ledger", format!("the chain is intact (records: {records})")),
         Ok((Some(fault), _)) => {
             let detail = format!("the chain is broken at record {}, at {}", fault.seq, fault.place);
             let fix = format!(
