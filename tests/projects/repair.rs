@@ -1,4 +1,4 @@
-//! A worker's whole task: see the suite fail, search, patch, see it pass, try to stray, hand off.
+//! A worker's whole task: see the suite fail, search, patch, try to stray, see it pass, hand off.
 
 use portero_tests::{Fixture, Published};
 
@@ -25,7 +25,6 @@ pub fn as_a_worker(fx: &Fixture, package: &Published, bug: &Bug, healthy: &Count
     run(&format!("patch -p1 <<'END'\n{patch}END")).ok();
     assert_eq!(fx.read(source), published);
     run("git diff --stat").ok().prints("1 file changed");
-    assert_eq!(&counts(&run(test).ok()), healthy, "after the repair on {}", fx.tier());
 
     let stray = fx.run(&token, &format!("sed -i 1d {source} README.md")).held("surface").says("README.md");
     fx.portero(&["decline", &stray.id()]).ok();
@@ -35,13 +34,13 @@ pub fn as_a_worker(fx: &Fixture, package: &Published, bug: &Bug, healthy: &Count
     assert_eq!(fx.read("README.md"), readme);
     assert_eq!(fx.read(source), published);
     assert_eq!(fx.bash("git status --short").ok().stdout, format!(" M {source}\n"));
+    assert_eq!(&counts(&run(test).ok()), healthy, "after the repair on {}", fx.tier());
 
     let check = |text: &str| fx.feed(&["handoff", "check", "--grant", &token], text);
     let draft = fx.portero(&["handoff", "draft", "--grant", &token]).ok().prints("status: completed");
-    let passed = format!("{} passed", healthy["passed"]);
-    let handoff = draft.prints(source).prints(&passed).stdout;
+    let handoff = draft.prints("RED").prints(&format!("{test}: passed")).stdout;
     check(&handoff).ok();
-    check(&handoff.replace(&passed, "9999 passed")).exits(1).prints(&passed);
+    check(&handoff.replace(source, "README.md")).exits(1).prints(source);
     fx.portero(&["close", "--grant", &token]).ok();
     fx.commit();
 }

@@ -30,9 +30,8 @@ pub fn counts(run: &Outcome) -> Counts {
 
 /// The suite's counts under a new grant, which must leave every file as it was, ignored ones too.
 pub fn gated(fx: &Fixture, package: &Published, role: &str) -> Counts {
-    let fingerprint = || {
-        fx.bash("find . -name .git -prune -o -printf '%p %y %m %s %T@ %C@\\n' | sort | cksum").ok().stdout
-    };
+    let fingerprint =
+        || fx.bash("find . -name .git -prune -o -printf '%p %y %m %s %T@ %C@\\n' | sort | cksum").ok().stdout;
     let before = fingerprint();
     let mut flags = vec!["--role", role];
     if role == "worker" {
