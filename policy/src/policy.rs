@@ -40,21 +40,30 @@ impl Policy {
 
     /// The built-in layer, then `sources` in their order. A failure has at least one problem.
     pub fn load(sources: &[Source]) -> Result<Self, Vec<Problem>> {
-        let Merged { entries, rules, settings, roles, ignored } = layers::merge(sources)?;
+        let Merged { mut entries, rules, mut settings, roles, mut ignored } = layers::merge(sources)?;
+        let secrets = SecretRules::new(&settings, &entries);
+        // The loans stand in the order of their entries.
+        let mut loans = std::mem::take(&mut settings.lend).into_iter();
+        entries.retain(|entry| {
+            let Some(lend) = (entry.key == ["lend"]).then(|| loans.next()).flatten() else { return true };
+            let withheld = secrets.withheld_from(&lend).filter(|_| entry.origin.layer > Layer::System);
+            match &withheld {
+                Some(name) => ignored.push(Problem::warning(
+                    &entry.origin,
+                    format!("`lend` is ignored: the system layer hides {name}, so only it can lend that"),
+                )),
+                None => settings.lend.push(lend),
+            }
+            withheld.is_none()
+        });
         let mut hasher = blake3::Hasher::new();
         for Entry { key, value, origin, .. } in &entries {
             hasher.update(format!("{:?} {key:?} {value}\n", origin.layer).as_bytes());
         }
-        let of_system = |key: &str| {
-            let found = entries
-                .iter()
-                .filter(|entry| entry.origin.layer == Layer::System && entry.key.join(".") == key);
-            found.filter_map(|entry| entry.value.as_str().map(str::to_owned)).collect()
-        };
         let policy = Self {
             hash: hasher.finalize().to_hex()[..16].to_owned(),
             rules: Rules::new(rules),
-            secrets: SecretRules::new(&settings, &of_system),
+            secrets,
             protected: PathSet::new(&settings.paths.protected),
             by_products: PathSet::new(&settings.paths.by_products),
             build_caches: PathSet::new(&settings.paths.build_caches),

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use crate::RelPath;
+use crate::layers::{Entry, Layer};
 use crate::path_set::{NameSet, PathSet};
-use crate::settings::Settings;
+use crate::settings::{Lend, Settings};
 
 /// What a file's path says about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,8 +18,7 @@ pub enum SecretName {
 
 #[derive(Clone, Debug)]
 pub(crate) struct SecretRules {
-    /// What the system layer hides and shows. No lower layer overrules it.
-    system: (PathSet, PathSet),
+    system: SystemRules,
     hide: PathSet,
     show: PathSet,
     /// Host paths, from the root and from the home folder.
@@ -26,37 +26,60 @@ pub(crate) struct SecretRules {
     names: NameSet,
     key_names: NameSet,
     example_names: NameSet,
-    system_variables: (NameSet, NameSet),
     hidden_variables: NameSet,
     passed_variables: NameSet,
     pub hash: String,
 }
 
+/// What the system layer hides and shows. No lower layer overrules it.
+#[derive(Clone, Debug)]
+struct SystemRules {
+    hide: PathSet,
+    show: PathSet,
+    names: NameSet,
+    key_names: NameSet,
+    example_names: NameSet,
+    hidden_variables: NameSet,
+    passed_variables: NameSet,
+}
+
 impl SecretRules {
-    /// `system` gives the system layer's entries for a key.
-    pub fn new(settings: &Settings, system: &dyn Fn(&str) -> Vec<String>) -> Self {
+    /// `entries` are those that `settings` were merged from.
+    pub fn new(settings: &Settings, entries: &[Entry]) -> Self {
         let Settings { secrets, environment, .. } = settings;
         let variables = |names: &[String]| names.iter().map(|name| name.to_ascii_uppercase()).collect();
-        let (system_hide, system_show) = (system("secrets.hide"), system("secrets.show"));
+        let of = |layers: &[Layer], key: [&str; 2]| -> Vec<String> {
+            let found =
+                entries.iter().filter(|entry| layers.contains(&entry.origin.layer) && entry.key == key);
+            found.filter_map(|entry| entry.value.as_str().map(str::to_owned)).collect()
+        };
+        let system = |key| of(&[Layer::System], key);
+        let [hide, show, names, key_names] =
+            ["hide", "show", "names", "key_names"].map(|name| system(["secrets", name]));
+        let example_names = of(&[Layer::BuiltIn, Layer::System], ["secrets", "example_names"]);
         let host = ["/", "~/"].map(|top| {
             let entries = settings.paths.credentials.iter().chain(&secrets.hide);
             let beneath: Vec<_> =
                 entries.filter_map(|entry| Some(format!("./{}", entry.strip_prefix(top)?))).collect();
             PathSet::new(&beneath)
         });
-        let identity = format!("{secrets:?}{system_hide:?}{system_show:?}");
+        let identity = format!("{secrets:?}{hide:?}{show:?}{names:?}{key_names:?}{example_names:?}");
         Self {
-            system: (PathSet::new(&system_hide), PathSet::new(&system_show)),
+            system: SystemRules {
+                hide: PathSet::new(&hide),
+                show: PathSet::new(&show),
+                names: names.iter().collect(),
+                key_names: key_names.iter().collect(),
+                example_names: example_names.iter().collect(),
+                hidden_variables: variables(&system(["environment", "hide"])),
+                passed_variables: variables(&system(["environment", "pass"])),
+            },
             hide: PathSet::new(&secrets.hide),
             show: PathSet::new(&secrets.show),
             host,
             names: secrets.names.iter().collect(),
             key_names: secrets.key_names.iter().collect(),
             example_names: secrets.example_names.iter().collect(),
-            system_variables: (
-                variables(&system("environment.hide")),
-                variables(&system("environment.pass")),
-            ),
             hidden_variables: variables(&environment.hide),
             passed_variables: variables(&environment.pass),
             hash: blake3::hash(identity.as_bytes()).to_hex()[..16].to_owned(),
@@ -64,18 +87,30 @@ impl SecretRules {
     }
 
     pub fn file(&self, path: &RelPath) -> SecretName {
-        let name = path.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let by_name = self.names.matches(name) && !self.example_names.matches(name);
-        let found = if by_name || self.hide.contains(path, false) {
+        let name = name_of(path);
+        let is_named = self.names.matches(name);
+        let found = if is_named && !self.example_names.matches(name) || self.hide.contains(path, false) {
             SecretName::Yes
         } else if self.key_names.matches(name) {
             SecretName::IfPrivateKey
+        } else if is_named {
+            SecretName::No
         } else {
+            // The system's entries are among those, so most files end here.
             return SecretName::No;
         };
-        let (system_hide, system_show) = &self.system;
-        let show = if system_hide.contains(path, false) { system_show } else { &self.show };
-        if show.contains(path, false) { SecretName::No } else { found }
+        match self.system.file(path) {
+            SecretName::Yes => SecretName::Yes,
+            by_system if found == SecretName::No || self.show.contains(path, false) => by_system,
+            _ => found,
+        }
+    }
+
+    /// A file or a variable of `lend` that the system layer hides.
+    pub fn withheld_from(&self, lend: &Lend) -> Option<String> {
+        let file = lend.files.iter().find(|path| self.system.file(path) != SecretName::No);
+        let variable = || lend.variables.iter().find(|name| self.system.variable(name)).cloned();
+        file.map(ToString::to_string).or_else(variable)
     }
 
     pub fn on_host(&self, path: &Path, home: &Path) -> bool {
@@ -84,14 +119,39 @@ impl SecretRules {
     }
 
     pub fn variable(&self, name: &str, value: &str) -> bool {
-        let name = name.to_ascii_uppercase().into_bytes();
-        let (system_hide, system_pass) = &self.system_variables;
-        let pass = if system_hide.matches(&name) { system_pass } else { &self.passed_variables };
-        !pass.matches(&name)
-            && (self.hidden_variables.matches(&name)
-                || holds_url_password(value)
-                || holds_private_key(value.as_bytes()))
+        let upper = name.to_ascii_uppercase().into_bytes();
+        self.system.variable(name)
+            || !self.passed_variables.matches(&upper)
+                && (self.hidden_variables.matches(&upper)
+                    || holds_url_password(value)
+                    || holds_private_key(value.as_bytes()))
     }
+}
+
+impl SystemRules {
+    fn file(&self, path: &RelPath) -> SecretName {
+        let name = name_of(path);
+        if self.show.contains(path, false) {
+            SecretName::No
+        } else if self.names.matches(name) && !self.example_names.matches(name)
+            || self.hide.contains(path, false)
+        {
+            SecretName::Yes
+        } else if self.key_names.matches(name) {
+            SecretName::IfPrivateKey
+        } else {
+            SecretName::No
+        }
+    }
+
+    fn variable(&self, name: &str) -> bool {
+        let name = name.to_ascii_uppercase().into_bytes();
+        self.hidden_variables.matches(&name) && !self.passed_variables.matches(&name)
+    }
+}
+
+fn name_of(path: &RelPath) -> &[u8] {
+    path.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }
 
 /// Whether the start of a file is that of a private key, in PEM, PuTTY, age or DER form.

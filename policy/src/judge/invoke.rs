@@ -26,8 +26,8 @@ pub(super) struct Reach<'c> {
 
 /// What the rules and the grant say about one command.
 pub(super) struct Standing<'a> {
-    /// The strictest rule that forbids or reserves it, with its index.
-    pub restricted_by: Option<(usize, &'a Rule)>,
+    /// The rules that forbid or reserve it, with their indexes.
+    pub restricted_by: Vec<(usize, &'a Rule)>,
     pub allowed_by: Option<&'a Rule>,
     /// The permits that match it.
     pub permits: Vec<usize>,
@@ -92,10 +92,7 @@ impl<'a> Judge<'a> {
             rule.text.decision == Decision::Allow && *likeness == Likeness::Same
         });
         Ok(Standing {
-            // Of two that are as strict, the later layer's has the more specific reason.
-            restricted_by: restricting
-                .map(|(at, rule, _)| (at, rule))
-                .max_by_key(|(at, rule)| (rule.text.decision, *at)),
+            restricted_by: restricting.map(|(at, rule, _)| (at, rule)).collect(),
             allowed_by: allowing
                 .map(|(_, rule, _)| rule)
                 .min_by_key(|rule| (rule.origin.layer == Layer::BuiltIn, rule.text.edits)),
@@ -103,15 +100,22 @@ impl<'a> Judge<'a> {
         })
     }
 
-    /// Refuses the command if a rule forbids it, or reserves it and the grant does not name it.
+    /// Refuses the command if a rule forbids it, or reserves it and the grant does not name it. The grant
+    /// must meet every such rule, or a broad one would stand in for a narrow one.
     fn is_restricted(&mut self, args: &[Arg], standing: &Standing<'a>) -> bool {
-        let Some((at, rule)) = standing.restricted_by else { return false };
-        let is_liftable = rule.text.decision == Decision::Authorize
-            && (!rule.text.edits || self.role.writes == Writes::Surface);
-        let mut permits = standing.permits.iter().chain(&self.scope.wrapping.permits);
-        if is_liftable && permits.any(|&permit| self.permits[permit].names(self.policy, at)) {
-            return false;
-        }
+        let is_liftable = |rule: &Rule| {
+            rule.text.decision == Decision::Authorize
+                && (!rule.text.edits || self.role.writes == Writes::Surface)
+        };
+        let is_named = |at: usize| {
+            let mut permits = standing.permits.iter().chain(&self.scope.wrapping.permits);
+            permits.any(|&permit| self.permits[permit].names(self.policy, at))
+        };
+        let unmet = standing.restricted_by.iter().filter(|&&(at, rule)| !(is_liftable(rule) && is_named(at)));
+        // Of two that are as strict, the later layer's has the more specific reason.
+        let strictest = unmet.max_by_key(|&&(at, rule)| (rule.text.decision, !is_liftable(rule), at));
+        let Some(&(_, rule)) = strictest else { return false };
+        let is_liftable = is_liftable(rule);
         self.refuse_by_rule(rule, self.wanted(args), is_liftable);
         true
     }

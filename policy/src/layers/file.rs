@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -58,6 +58,19 @@ pub fn schema() -> Value {
     schema
 }
 
+static SCHEMA: LazyLock<Value> = LazyLock::new(schema);
+
+/// `node` of the schema, or what it refers to.
+fn defined(node: &'static Value) -> &'static Value {
+    node["$ref"].as_str().and_then(|to| SCHEMA.pointer(to.trim_start_matches('#'))).unwrap_or(node)
+}
+
+/// The schema of the key `name` in the table that `node` describes.
+fn member(node: &'static Value, name: &str) -> Option<&'static Value> {
+    let any_name = Some(&node["additionalProperties"]).filter(|any| any.is_object());
+    node["properties"].get(name).or(any_name).map(defined)
+}
+
 /// A key that is left out keeps the earlier layer's value, not the zero that the types suggest.
 fn drop_defaults(schema: &mut Value) {
     if let Some(object) = schema.as_object_mut() {
@@ -110,6 +123,9 @@ impl File {
         if let Some(version) = table.get_ref().get("version").filter(|version| json(version.get_ref()) != 1) {
             let message = "this Portero reads version 1 of the policy format: version must be the number 1";
             return Err(vec![Problem::error(&reader.origin(version.span()), message)]);
+        }
+        if source.layer != Layer::BuiltIn {
+            reader.check_tables(&SCHEMA, table.get_ref()).map_err(|problem| vec![problem])?;
         }
         let shape = Shape::deserialize(toml::de::Deserializer::from(table.clone()));
         let shape = shape.map_err(|error| vec![reader.explain(&error)])?;
@@ -176,6 +192,36 @@ impl Reader<'_> {
             Some((key, _)) => Problem::error(&at, format!("{}: {message}", key.trim())),
             None => Problem::error(&at, message),
         }
+    }
+
+    /// Serde takes a list for a section, field by field, and a table for a word. No lock would see those.
+    fn check_tables(&self, node: &'static Value, table: &DeTable) -> Result<(), Problem> {
+        for (name, value) in table {
+            let (name, Some(node)) = (name.get_ref(), member(node, name.get_ref())) else { continue };
+            let (node, items) = match value.get_ref() {
+                DeValue::Array(items) if node["type"] == "array" => (defined(&node["items"]), &items[..]),
+                _ => (node, std::slice::from_ref(value)),
+            };
+            for item in items {
+                let wrong = match (item.get_ref(), node["type"].as_str()) {
+                    (DeValue::Table(table), Some("object")) => {
+                        self.check_tables(node, table)?;
+                        continue;
+                    }
+                    (DeValue::Table(_), Some("array")) if node["items"]["$ref"].is_string() => {
+                        format!("a table, expected a list of them; write [[{name}]]")
+                    }
+                    (DeValue::Table(_), _) => "a table, expected a value".into(),
+                    (DeValue::Array(_), Some("object")) => "a list, expected a table".into(),
+                    _ => continue,
+                };
+                return Err(Problem::error(
+                    &self.origin(item.span()),
+                    format!("{name}: invalid type: {wrong}"),
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn flatten(&mut self, key: &mut Vec<String>, table: &DeTable) {
@@ -289,15 +335,9 @@ fn check(entry: &Entry) -> Result<(), String> {
 
 /// A lock on a misspelled key would hold nothing.
 fn check_lock(key: &str) -> Result<(), String> {
-    let schema = schema();
-    let mut node = &schema;
+    let mut node = &*SCHEMA;
     for name in key.split('.') {
-        if let Some(target) = node["$ref"].as_str().and_then(|to| schema.pointer(to.trim_start_matches('#')))
-        {
-            node = target;
-        }
-        let any_name = Some(&node["additionalProperties"]).filter(|any| any.is_object());
-        node = node["properties"].get(name).or(any_name).ok_or_else(|| {
+        node = member(node, name).ok_or_else(|| {
             let known =
                 node["properties"].as_object().into_iter().flat_map(|known| known.keys().map(String::as_str));
             format!("lock: unknown key `{key}`{}", suggestion(name, known))

@@ -165,6 +165,16 @@ impl Merger {
                 }
                 self.rules[rule].disabled = true;
             }
+            // A loan shows secrets, so a lock on their whole section holds it too.
+            ["lend"] => {
+                let lends = |what: &str| entry.value[what].as_array().is_some_and(|all| !all.is_empty());
+                let sections =
+                    [("lend", true), ("secrets", lends("files")), ("environment", lends("variables"))];
+                let mut touched = sections.into_iter().filter(|(_, is_touched)| *is_touched);
+                if !touched.all(|(section, _)| self.may_loosen(file, &[section], at, "`lend`")) {
+                    return;
+                }
+            }
             _ if tightens(&key, &entry.value, old.map(|old| &self.entries[old].value)) => {}
             _ if self.may_loosen(file, &key, at, &format!("`{}`", key.join("."))) => {}
             _ => return,

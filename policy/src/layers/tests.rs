@@ -34,6 +34,11 @@ fn a_mistake_is_named_with_its_place() {
             "[limits]\nprocesses = 'many'",
             "2:13: processes: invalid type: string \"many\", expected a whole number",
         ),
+        ("limits = [5, 99999]", "1:10: limits: invalid type: a list, expected a table"),
+        ("roles.worker = []", "worker: invalid type: a list, expected a table"),
+        ("rule = [['a', 'x', 'forbid']]", "1:9: rule: invalid type: a list, expected a table"),
+        ("minimum_tier = { copy = {} }", "minimum_tier: invalid type: a table, expected a value"),
+        ("[rule]\nid = 'a'", "write [[rule]]"),
         ("limits.processes = 0", "1:20: limits.processes must be at least 1"),
         ("secrets.hide = ['a',\n 'b/{c']", "2:2: secrets.hide: bad glob `b/{c`"),
         ("paths.readable = ['opt']", "must start with / or ~/"),
@@ -120,6 +125,43 @@ fn no_later_layer_lifts_what_the_system_forbids_or_locks() {
     );
     assert!(policy.is_secret_variable("A", ""));
     assert!(policy.ignored().iter().any(|note| note.message.contains("System:1 locks `limits`")));
+}
+
+#[test]
+fn a_broad_authorize_rule_lifts_no_narrow_one() {
+    let policy = load(&[(Layer::Project, &rule("all", "*", "authorize", ""))]).unwrap();
+    let workspace = "/w".as_ref();
+    let place = Place { workspace, cwd: workspace, home: "/h".as_ref(), is_secret: &|_| false };
+    let refuser = |role: &str, allow: &str| {
+        let authority = Authority { role: role.into(), allow: vec![allow.into()], ..Authority::default() };
+        judge(&policy, &authority, &place, "npm ci").refusal.map(|refusal| refusal.rule)
+    };
+    assert_eq!(refuser("worker", "*").as_deref(), Some("install"));
+    assert_eq!(refuser("verifier", "npm ci").as_deref(), Some("install"));
+    assert_eq!(refuser("worker", "npm ci"), None);
+}
+
+#[test]
+fn no_later_layer_shows_or_lends_what_the_system_hides() {
+    let lend = |what: &str| format!("[[lend]]\ncheck = 'make'\n{what}\n");
+    let system = format!(
+        "secrets = {{ hide = ['a'], names = ['*.vault'] }}\nenvironment.hide = ['A']\n{}",
+        lend("files = ['a']")
+    );
+    let user =
+        ["files = ['a']", "files = ['b.vault']", "variables = ['A']", "files = ['.env']"].map(lend).concat();
+    let user = format!("secrets = {{ show = ['b.vault'], example_names = ['c.*'] }}\n{user}");
+    let policy = load(&[(Layer::System, &system), (Layer::User, &user)]).unwrap();
+    assert_eq!(
+        ["b.vault", "c.vault"].map(|path| policy.secret_name(&RelPath::new(path).unwrap())),
+        [SecretName::Yes; 2]
+    );
+    let lent = Vec::from_iter(policy.settings().lend.iter().map(|lend| lend.files[0].to_string()));
+    assert_eq!((lent, policy.ignored().len()), (vec!["a".to_owned(), ".env".to_owned()], 3));
+
+    let user = lend("files = ['.env']") + &lend("variables = ['B']");
+    let policy = load(&[(Layer::System, "lock = ['secrets']"), (Layer::User, &user)]).unwrap();
+    assert!(matches!(&policy.settings().lend[..], [only] if only.variables == ["B"]));
 }
 
 #[test]
