@@ -19,6 +19,9 @@ const ENDINGS: [&str; 12] = [
 ];
 /// Or if a part is one of these, which also end innocent words.
 const WORDS: [&str; 10] = ["auth", "cookie", "creds", "dsn", "key", "pass", "pat", "pw", "pwd", "secrets"];
+/// Or if it ends so, in capitals: in lower case these are common in code. The built-in policy withholds such variables.
+const VARIABLE_ENDINGS: [&str; 8] =
+    ["_JWT", "_KEYS", "BEARER", "BW_SESSION", "CONNECTION_STRING", "OP_SESSION", "PASSWORDS", "WEBHOOK_URL"];
 /// Unless its last part says that the value is only about a secret.
 const ABOUT: [&str; 10] =
     ["count", "dir", "file", "length", "limit", "name", "path", "sock", "stdin", "type"];
@@ -38,23 +41,31 @@ const SHORT_FLAGS: [(&str, &str); 8] = [
 pub fn find(text: &str, spans: &mut Spans) {
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
     let (mut start, mut previous, mut short_flag) = (0, "", None::<&str>);
+    let mut is_curl = false;
     while start < text.len() {
         let end = run_end(text, start, in_name);
         if end == start {
-            short_flag = short_flag.filter(|_| !b";|&\n".contains(&text.as_bytes()[start]));
+            if b";|&\n".contains(&text.as_bytes()[start]) && !text[..start].ends_with('\\') {
+                (short_flag, is_curl) = (None, false);
+            }
             start += 1;
             continue;
         }
         let name = &text[start..end];
-        let next_word = run_end(text, end, is_blank);
+        let next_word = after_blanks(text, end);
+        is_curl |= name == "curl";
         let resume = if let Some(flag) = short_flag.take_if(|flag| name.starts_with(*flag)) {
             let is_attached = next_word == end || name != flag;
             mark_word(text, if is_attached { start + flag.len() } else { next_word }, spans)
-        } else if matches!(name, "-u" | "-U" | "--user" | "--proxy-user") {
+        } else if is_curl && name.len() > 2 && name.starts_with("-u") {
+            mark_user_password(text, start + 2, spans)
+        } else if matches!(name, "-u" | "-U" | "--user" | "--proxy-user")
+            || is_curl && name.starts_with('-') && !name.starts_with("--") && name.ends_with('u')
+        {
             mark_user_password(text, run_end(text, end, |byte| b" =\"'".contains(&byte)), spans)
         } else if name == "Bearer" && next_word > end {
             mark_word(text, next_word, spans)
-        } else if is_secret(name) {
+        } else if is_secret(name) || name == "key" && text[..start].ends_with(['?', '&']) {
             mark_value(text, start, end, previous, spans)
         } else {
             short_flag = SHORT_FLAGS.iter().find(|known| known.0 == name).map(|known| known.1).or(short_flag);
@@ -68,7 +79,19 @@ fn is_blank(byte: u8) -> bool {
     byte == b' ' || byte == b'\t'
 }
 
+/// Where the next word starts, also on a continued line.
+fn after_blanks(text: &str, start: usize) -> usize {
+    let mut at = run_end(text, start, is_blank);
+    while text[at..].starts_with("\\\n") {
+        at = run_end(text, at + 2, is_blank);
+    }
+    at
+}
+
 fn is_secret(name: &str) -> bool {
+    if VARIABLE_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+        return true;
+    }
     let mut spaced = String::with_capacity(name.len() + 4);
     let mut after_lowercase = false;
     for c in name.chars() {
@@ -89,7 +112,7 @@ fn is_secret(name: &str) -> bool {
 fn mark_value(text: &str, start: usize, end: usize, previous: &str, spans: &mut Spans) -> usize {
     let (before, name) = (&text[..start], &text[start..end]);
     let after_name = run_end(text, end, |byte| b"\\\"']".contains(&byte));
-    let sign = run_end(text, after_name, is_blank);
+    let sign = after_blanks(text, after_name);
     let rest = &text[sign..];
     let is_password = name.to_ascii_lowercase().ends_with("password");
     let is_prose = !is_password
@@ -99,6 +122,7 @@ fn mark_value(text: &str, start: usize, end: usize, previous: &str, spans: &mut 
     let mut value = match rest.as_bytes() {
         [b'=', b'=' | b'~', ..] | [b':', b':', ..] => return end,
         // `TOKEN= command` sets nothing, and the command must stay.
+        [b'=', b'\\', b'\n', ..] if sign == end => sign + 3,
         [b'=', ..] if sign == end => sign + 1,
         [b'=', b'>', ..] | [b':' | b'+' | b'?', b'=', ..] => run_end(text, sign + 2, is_blank),
         [b'=', ..] => run_end(text, sign + 1, is_blank),

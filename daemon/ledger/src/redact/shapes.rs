@@ -107,7 +107,16 @@ fn url_password(text: &str, start: usize, spans: &mut Spans) {
     let is_host = |name: &str| name.contains(['.', ':']) || name == "localhost";
     let mut pieces = url.split('@');
     let mut at = pieces.next().map_or(0, str::len);
-    let Some(last) = url.rfind('@') else { return };
+    let Some(last) = url.rfind('@') else {
+        // A refusal quotes a long command cut short, perhaps within a password.
+        if let Some((user, rest)) = url.strip_suffix("...").and_then(|url| url.split_once(':'))
+            && !user.contains(['/', '['])
+            && rest.split('/').next().is_some_and(|port| port.parse::<u16>().is_err())
+        {
+            mark_expanding(text, start + user.len() + 1..start + url.len() - "...".len(), spans);
+        }
+        return;
+    };
     for piece in pieces {
         if at == last || piece.split_once('/').is_some_and(|(host, _)| is_host(host)) {
             break;
