@@ -43,7 +43,7 @@ impl Gate {
     /// Loads the state, and ends what a crash left unfinished.
     pub fn open(home: Home, exe: PathBuf) -> Result<Self> {
         let state = home.state.canonicalize().cannot("open the state folder")?;
-        let policies = Store::new(home.policy.clone(), state.join("policy"));
+        let policies = Store::new(home.policy.clone(), home.policy_state());
         let ledger =
             Ledger::open(&home.audit, Policy::builtin().settings().ledger.clone()).map_err(Error::failed)?;
         let trash = Trash::open(&state.join("scratch")).cannot("open the scratch folder")?;

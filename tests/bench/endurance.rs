@@ -120,8 +120,11 @@ pub fn stress(bench: &mut Bench) {
         let grant = |n: usize| {
             let worker = fx.worker(&format!("src/{n}.py"));
             let is_wrong = |turn: &usize| {
-                let edit =
-                    if turn % 10 == 0 { format!("echo {n}.{turn} > src/{n}.py; ") } else { String::new() };
+                let edit = if turn.is_multiple_of(10) {
+                    format!("echo {n}.{turn} > src/{n}.py; ")
+                } else {
+                    String::new()
+                };
                 let script =
                     format!("{edit}mkdir -p build; cat build/mine 2>/dev/null; echo {n}.{turn} > build/mine");
                 let outcome = Outcome::from(gated(&fx, &worker, &script).output().unwrap());
@@ -133,11 +136,10 @@ pub fn stress(bench: &mut Bench) {
             time(&mut fx.command(&["close", "--grant", &worker]));
             wrong
         };
-        let wrong: usize = thread::scope(|scope| {
+        thread::scope(|scope| {
             let threads: Vec<_> = (0..64).map(|n| scope.spawn(move || grant(n))).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap()).sum()
-        });
-        wrong
+            threads.into_iter().map(|thread| thread.join().unwrap()).sum::<usize>()
+        })
     };
     let footprint = || {
         // The pool's idle threads leave after ten seconds.

@@ -60,7 +60,7 @@ fn secrets(inspection: &Inspection) -> Finding {
 /// Also gives the lowest tier that the policy accepts.
 pub fn policy(home: &Home, workspace: Option<&Path>) -> (Tier, Finding) {
     let fix = "`portero policy check` shows the faulty line";
-    let loaded = match Store::new(home.policy.clone(), home.state.join("policy")).current(workspace) {
+    let loaded = match Store::new(home.policy.clone(), home.policy_state()).current(workspace) {
         Ok(loaded) => loaded,
         Err(error) => {
             return (

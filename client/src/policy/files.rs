@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use portero_policy::layers::{Layer, Origin, Problem, Severity, Source};
 use portero_policy::visible;
 use portero_policy_files::{PolicyFile, Store, read_text};
-use portero_protocol::Home;
+use portero_protocol::{Home, project_around};
 
 use crate::Failure;
 
@@ -36,13 +36,9 @@ impl Files {
         let start = start
             .canonicalize()
             .map_err(|error| Failure::usage(format!("the workspace {}: {error}", start.display())))?;
-        // As for a request, a home folder that is kept in git is no work tree.
-        let user_home =
-            env::home_dir().and_then(|folder| folder.canonicalize().ok()).unwrap_or_else(|| "/".into());
-        let mut above =
-            start.ancestors().take_while(|folder| named.is_none() && !user_home.starts_with(folder));
-        let workspace = above.find(|folder| folder.join(".git").exists()).unwrap_or(&start).to_owned();
-        Ok(Self { store: Store::new(home.policy.clone(), home.state.join("policy")), home, workspace })
+        let workspace =
+            if named.is_some() { start } else { project_around(&start, env::home_dir().as_deref()) };
+        Ok(Self { store: Store::new(home.policy.clone(), home.policy_state()), home, workspace })
     }
 
     pub fn draft(&self, path: &Path, layer: Option<Layer>) -> Result<Draft, Failure> {

@@ -23,7 +23,7 @@ pub struct Health {
 /// Every runtime, as seen from a folder of the project.
 pub fn check(folder: &Path) -> Vec<Health> {
     let runtimes = <Runtime as clap::ValueEnum>::value_variants();
-    runtimes.iter().map(|&runtime| of(runtime, project_around(folder))).collect()
+    runtimes.iter().map(|&runtime| of(runtime, &project_around(folder))).collect()
 }
 
 pub(super) fn of(runtime: Runtime, project: &Path) -> Health {

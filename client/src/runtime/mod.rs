@@ -61,9 +61,8 @@ fn folder_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-/// The git work tree around `folder`, else that folder.
-fn project_around(folder: &Path) -> &Path {
-    folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(folder)
+fn project_around(folder: &Path) -> PathBuf {
+    portero_protocol::project_around(folder, env::home_dir().as_deref())
 }
 
 /// This program, by a path that neither `PATH` nor the current folder can redirect.

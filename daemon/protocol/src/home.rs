@@ -76,6 +76,11 @@ impl Home {
         self.state.join("sockets")
     }
 
+    /// The folder of trust records and of the last good policy files.
+    pub fn policy_state(&self) -> PathBuf {
+        self.state.join("policy")
+    }
+
     /// Locked by the daemon for as long as it lives.
     pub fn lock(&self) -> PathBuf {
         self.state.join("daemon.lock")
@@ -94,6 +99,14 @@ fn absolute_variable(name: &str) -> Option<PathBuf> {
 /// `su` leaves another user's runtime folder in the environment.
 fn is_own(dir: &Path) -> bool {
     fs::metadata(dir).is_ok_and(|meta| meta.uid() == rustix::process::geteuid().as_raw())
+}
+
+/// The git work tree around `folder`, else that folder. A home folder kept in git does not make every
+/// folder in it one project.
+pub fn project_around(folder: &Path, home: Option<&Path>) -> PathBuf {
+    let home = home.and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
+    let is_work_tree = |dir: &&Path| dir.join(".git").is_file() || dir.join(".git/HEAD").exists();
+    folder.ancestors().take_while(|dir| !home.starts_with(dir)).find(is_work_tree).unwrap_or(folder).into()
 }
 
 /// Calls `with` on a name for the socket `path` that fits the 108 bytes of a socket address.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use portero_policy::decode;
-use portero_protocol::{Caller, Home};
+use portero_protocol::{Caller, Home, project_around};
 
 use crate::error::{Error, Result};
 
@@ -20,12 +20,8 @@ pub fn locate(caller: &Caller, gate: &Home) -> Result<PathBuf> {
         Err(error) => return Err(Error::usage(format!("the workspace {}: {error}", start.display()))),
     };
     let home = caller.variable("HOME").and_then(|home| Path::new(&home).canonicalize().ok());
-    let too_wide =
-        |dir: &Path| dir.parent().is_none() || home.as_ref().is_some_and(|home| home.starts_with(dir));
-    // A home folder kept in git does not make every folder in it one workspace.
-    let work_tree = start.ancestors().take_while(|dir| !too_wide(dir)).find(|dir| is_work_tree(dir));
-    let root = work_tree.filter(|_| named.is_none()).unwrap_or(&start);
-    if too_wide(root) {
+    let root = if named.is_some() { start } else { project_around(&start, home.as_deref()) };
+    if root.parent().is_none() || home.is_some_and(|home| home.starts_with(&root)) {
         return Err(Error::usage(format!(
             "{} cannot be a workspace: / and the home folder are refused. Change to a project's folder, or \
              give --workspace.",
@@ -34,7 +30,7 @@ pub fn locate(caller: &Caller, gate: &Home) -> Result<PathBuf> {
     }
     for own in [&gate.state, &gate.audit, &gate.sockets].into_iter().filter_map(|dir| dir.canonicalize().ok())
     {
-        if own.starts_with(root) {
+        if own.starts_with(&root) {
             return Err(Error::usage(format!(
                 "the gate's own files ({}) lie inside the workspace {}. Set PORTERO_HOME to a folder outside it.",
                 own.display(),
@@ -42,9 +38,5 @@ pub fn locate(caller: &Caller, gate: &Home) -> Result<PathBuf> {
             )));
         }
     }
-    Ok(root.to_owned())
-}
-
-fn is_work_tree(dir: &Path) -> bool {
-    super::git::folder_of(dir).is_some()
+    Ok(root)
 }

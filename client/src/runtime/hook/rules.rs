@@ -54,7 +54,7 @@ fn opencode(rules: &[ShellRule], script: &str) -> Ruling {
 }
 
 fn claude(hook: &Hook, cwd: &Path, script: &str) -> Result<Ruling, String> {
-    let project = folder_in("CLAUDE_PROJECT_DIR").unwrap_or_else(|| project_around(cwd).into());
+    let project = folder_in("CLAUDE_PROJECT_DIR").unwrap_or_else(|| project_around(cwd));
     let mut rules = Vec::new();
     let mut may_allow =
         matches!(hook.payload.permission_mode.as_deref(), Some("default" | "acceptEdits" | "dontAsk"));

@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         return Err(Failure::usage("--trust is for Codex, which skips hooks until they are trusted"));
     }
     let cwd = env::current_dir().map_err(|error| Failure::usage(format!("the current folder: {error}")))?;
-    let project = project_around(&cwd);
+    let project = &project_around(&cwd);
     let folder = if args.user {
         runtime.user_folder().ok_or_else(|| Failure::usage("there is no home folder: set HOME"))?
     } else if project.parent().is_none() || env::home_dir().is_some_and(|home| home == project) {
@@ -111,7 +111,7 @@ fn models(args: &Args, project: &Path) -> Result<Models, Failure> {
         };
     }
     let home = connect::home()?;
-    let loaded = Store::new(home.policy, home.state.join("policy"))
+    let loaded = Store::new(home.policy.clone(), home.policy_state())
         .current((!args.user).then_some(project))
         .map_err(Failure::usage)?;
     loaded.problems.iter().chain(&loaded.notes).for_each(|line| say(line));
