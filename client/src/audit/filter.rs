@@ -97,7 +97,7 @@ impl<'a> Sieve<'a> {
 }
 
 pub fn is_refusal(record: &Summary) -> bool {
-    matches!(record.event, Kind::Request | Kind::Connection)
+    matches!(record.event, Kind::Request | Kind::Connection | Kind::Agent)
         && matches!(record.verdict, Some(Verdict::Denied | Verdict::Held))
 }
 

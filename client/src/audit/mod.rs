@@ -24,7 +24,7 @@ pub struct Args {
     /// Show this request in full
     #[arg(conflicts_with = "follow")]
     id: Option<String>,
-    /// Only what was refused: denied and held requests, and refused connections
+    /// Only what was refused: denied and held requests, and refused connections and launches
     #[arg(long)]
     denied: bool,
     /// Every record: also starts, grants, amendments, decisions, connections and policy reloads

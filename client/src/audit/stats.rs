@@ -56,8 +56,12 @@ impl Stats {
     fn count(&mut self, line: &Line, zone: &TimeZone) {
         let record = &line.summary;
         if is_refusal(record) {
-            *if record.event == Kind::Request { &mut self.refused } else { &mut self.refused_connections } +=
-                1;
+            match record.event {
+                Kind::Connection => self.refused_connections += 1,
+                Kind::Request => self.refused += 1,
+                // A launch, or a call with no grant, which has no request of its own.
+                _ => (self.requests, self.refused) = (self.requests + 1, self.refused + 1),
+            }
             self.rules.add(record.rule.as_deref());
             self.roles.add(record.role.as_deref());
             self.days.add(Some(&zone.to_datetime(record.time).date().to_string()));

@@ -54,7 +54,13 @@ impl Session<'_> {
                 self.record(
                     "launch",
                     &launch.agent_type,
-                    Entry { verdict, rule, reason, ..Entry::default() },
+                    Entry {
+                        verdict,
+                        rule,
+                        reason,
+                        command: Some(format!("launch {}", launch.agent_type)),
+                        ..Entry::default()
+                    },
                 )?;
                 Ok(Decision::Refuse {
                     reason: format!("{} was not started:\n{message}", visible(&launch.agent_type)),

@@ -133,3 +133,14 @@ fn a_grant_ends_with_its_subagent_and_reopens_when_it_is_resumed() {
     fx.portero(&["close", "--grant", "g-1"]).ok();
     first.shell("true").denied("closed");
 }
+
+#[test]
+fn a_refused_launch_is_among_the_ledgers_refusals() {
+    let fx = fixture();
+    let parent = parent(&fx, "claude");
+    parent.launch("a", "worker", "Do it.").denied("surface");
+    parent.delegate("b", "worker", &task("src/**")).run("true").ok();
+    let refusals = fx.portero(&["audit", "--denied", "--json"]).ok().json_lines();
+    assert!(matches!(&refusals[..], [only] if only["command"] == "launch worker"), "{refusals:?}");
+    assert_eq!(fx.portero(&["audit", "stats", "--json"]).ok().json()["by_rule"]["launch"], 1);
+}
