@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use portero_ledger::Entry;
 use portero_policy::delegation::doc;
 use portero_policy::settings::UnknownTools;
-use portero_policy::{Next, RelPath, Verdict, Wildcard, Writes, decode, visible};
+use portero_policy::{Next, RelPath, Runs, Verdict, Wildcard, Writes, decode, visible};
 use portero_protocol::agent::{Decision, Purpose};
 use portero_protocol::{ErrorKind, Search, Tool};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -102,7 +102,8 @@ impl Subagent<'_> {
 
     fn refuse_all(&self, tool: &str, why: &str) -> Result<Decision> {
         let (verdict, rule, reason) = (Some(Verdict::Denied), Some("grant".into()), Some(why.into()));
-        let entry = Entry { verdict, rule, reason, tool: Some(tool.into()), ..Entry::default() };
+        let (command, tool) = (Some(tool.into()), Some(tool.into()));
+        let entry = Entry { verdict, rule, reason, command, tool, ..Entry::default() };
         self.session.record("call", &self.agent.agent_type, entry)?;
         let reason = format!(
             "denied, because you have no open grant:\n{why}\nNothing was changed. Return status: blocked, with this reason."
@@ -121,7 +122,13 @@ fn read(call: &Call, path: &Path) -> Judged {
         || SKILL_FOLDERS.iter().any(|folder| RelPath::within(&call.terms.home.join(folder), path).is_some());
     let file = match call.may_read(path) {
         Ok(file) if file.stops_at_log && file.real.is_file() => file.real,
-        Err(denial) if denial.rule != "workspace" || !is_skill() => return Ok(Err(denial)),
+        Err(denial) if denial.rule != "workspace" => return Ok(Err(denial)),
+        Err(mut denial) if !is_skill() => {
+            if call.role.runs != Runs::Nothing {
+                denial.what += "; shell commands can also read the system and the toolchains";
+            }
+            return Ok(Err(denial));
+        }
         _ => return Ok(Ok(PASS)),
     };
     let mut text = Vec::new();

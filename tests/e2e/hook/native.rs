@@ -20,6 +20,7 @@ fn edits_meet_the_surface_and_can_be_undone() {
     worker.write("src/link.py", "x").denied("README.md");
     worker.write("src/.env", "x").denied("protected");
     worker.write("../home/.bashrc", "x").denied("outside");
+    worker.call("Read", json!({"file_path": "/usr/bin/env"})).denied("shell commands can also read");
     worker.call("NotebookEdit", json!({"notebook_path": "docs/n.ipynb"})).denied("outside your surface");
     parent.delegate("b", "verifier", "Verify.").write("src/a.py", "x").denied("shell");
 

@@ -125,6 +125,7 @@ fn the_parent_is_left_alone_but_for_a_persons_decisions() {
         "portero approve r-1",
         "cd x && /usr/bin/portero amend --allow '*'",
         "bash -c 'env A=1 portero policy trust'",
+        "portero policy --workspace . trust",
     ] {
         assert_eq!(parent.shell(command).field("permissionDecision"), "ask", "{command}");
     }
@@ -144,4 +145,13 @@ fn a_subagent_can_draft_its_handoff_and_a_verifier_can_try_the_baseline() {
     verifier.run("portero run --on-baseline -c 'cat src/a.py'").ok().prints("A = 1");
     assert_ne!(verifier.run("portero run --compare -c true --report README.md").code, 0);
     assert_eq!(fx.read("README.md"), "# demo\n");
+}
+
+#[test]
+fn a_patch_sent_to_codexs_shell_is_pointed_to_the_tool() {
+    let fx = fixture();
+    let worker = parent(&fx, "codex").delegate("a", "worker", &task("src/**"));
+    let patch = "*** Begin Patch\n*** Add File: src/n.py\n+N = 1\n*** End Patch";
+    worker.shell(&format!("cd . && apply_patch <<'EOF'\n{patch}\nEOF")).denied("use the tool");
+    worker.run("echo apply_patch").ok();
 }

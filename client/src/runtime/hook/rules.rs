@@ -139,7 +139,8 @@ pub fn persons_decision(script: &str) -> Option<&'static str> {
     unwrapped(script).iter().find_map(|words| match Vec::from_iter(words.iter().map(String::as_str))[..] {
         ["portero", "approve", ..] => Some("approve"),
         ["portero", "amend", ..] => Some("amend"),
-        ["portero", "policy", "trust", ..] => Some("policy trust"),
+        // `--workspace DIR` may stand before the verb.
+        ["portero", "policy", ref rest @ ..] if rest.contains(&"trust") => Some("policy trust"),
         _ => None,
     })
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use portero_policy::shell;
 use portero_protocol::agent::{Launch, Purpose, Task};
 use portero_protocol::{Search, text_of};
 use serde_json::Value;
@@ -74,6 +75,14 @@ pub fn purpose(hook: &Hook, tool: &str, input: &Value) -> Result<Purpose, String
             refused("remote", "the gate cannot see another machine's files")
         }
         _ if launches(tool) => refused("delegation", "only the parent starts agents"),
+        _ if is_shell(tool)
+            && hook.runtime == Runtime::Codex
+            && runs_apply_patch(field(input, "command")?) =>
+        {
+            let reason =
+                "the shell has no apply_patch; use the tool of that name, or `patch`, `sed` or a heredoc";
+            refused("patch", reason)
+        }
         _ if is_shell(tool) => Purpose::Shell {},
         _ if patches(tool) => {
             let name = if hook.runtime == Runtime::Codex { "command" } else { "patchText" };
@@ -107,6 +116,13 @@ pub fn purpose(hook: &Hook, tool: &str, input: &Value) -> Result<Purpose, String
         },
         _ => Purpose::Other {},
     })
+}
+
+/// Codex serves that command itself, but not inside the shim, so no grant could make it work.
+fn runs_apply_patch(script: &str) -> bool {
+    const NAME: &str = "apply_patch";
+    let commands = script.contains(NAME).then(|| shell::simple_commands(script)).flatten();
+    commands.into_iter().flatten().any(|words| words.first().is_some_and(|name| name == NAME))
 }
 
 /// Any line that the runtime could take for a header counts as one.
