@@ -121,3 +121,29 @@ fn wrong_usage_names_its_cause() {
     assert!(!fx.exists("src/new"));
     run(&["--role", "worker", "--surface", "src/"]).ok();
 }
+
+#[test]
+fn it_takes_a_shells_command_line() {
+    let mut fx = fixture();
+    let worker = fx.grant(&["--role", "worker", "--surface", "src/"]);
+    fx.set("PORTERO_GRANT", &worker);
+    for args in [
+        &["-c", "echo $0 $# \"$2\"", "name", "a", "it's b"][..],
+        &["-ec", "echo first; false; echo second"],
+        &["--norc", "-euo", "pipefail", "-c", "--", "false | cat; echo second"],
+    ] {
+        let (ours, bash) = (fx.portero(args), Outcome::from(fx.program("bash").args(args).output().unwrap()));
+        assert_eq!((ours.code, &ours.stdout), (bash.code, &bash.stdout), "{ours:#?}");
+    }
+    fx.portero(&["-c", "-l", "echo login"]).ok().prints("login");
+    fx.portero(&["-ec", "rm src/a.py"]).exits(126);
+    fx.portero(&["-e", "true"]).exits(2);
+}
+
+#[test]
+fn a_command_may_be_longer_than_one_argument() {
+    let fx = fixture();
+    let (worker, word) = (fx.worker("src/"), "año ".repeat(20_000));
+    let echoed = fx.portero(&["run", "--grant", &worker, "--", "echo", &word, &word, &word]).ok();
+    assert!(echoed.stdout == format!("{word} {word} {word}\n"));
+}

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
+use portero_policy::{decode, shell};
 use portero_protocol::{Access, Command, Envelope, Mode, Request, Run, Socket, text_of};
 
 use crate::flags::AccessFlags;
@@ -65,18 +66,46 @@ fn milliseconds(seconds: &str) -> Result<u64, &'static str> {
 /// Serves `-c SCRIPT` and `run --grant TOKEN -c SCRIPT` without building the whole command line's parser.
 pub fn shortcut(args: &[OsString]) -> Option<Result<u8, Failure>> {
     let (grant, script) = match args {
-        [flag, script] if flag == "-c" || flag == "-lc" => (None, script),
-        [login, flag, script] if login == "-l" && flag == "-c" => (None, script),
         [run, grant, token, flag, script] if run == "run" && grant == "--grant" && flag == "-c" => {
-            (Some(token.to_str()?.to_owned()), script)
+            (Some(token.to_str()?.to_owned()), script.clone())
         }
-        _ => return None,
+        _ => (None, as_a_shell(args)?),
     };
     Some(run(RunArgs {
-        command: CommandArgs { script: Some(script.clone()), argv: Vec::new() },
+        command: CommandArgs { script: Some(script), argv: Vec::new() },
         access: AccessFlags { grant, ..AccessFlags::default() },
         ..RunArgs::default()
     }))
+}
+
+/// The script that a shell's command line stands for: `-c` among other options, the text, `$0` and arguments.
+fn as_a_shell(args: &[OsString]) -> Option<OsString> {
+    let (mut script, mut has_text, mut rest) = (String::new(), false, args.iter());
+    let text = loop {
+        let word = rest.next()?;
+        let letters = match word.to_str().unwrap_or_default() {
+            "--" => break rest.next()?,
+            "--login" | "--noprofile" | "--norc" => continue,
+            other => other.strip_prefix('-').filter(|all| all.chars().all(|one| "cleuxo".contains(one))),
+        };
+        let Some(letters) = letters else { break word };
+        for letter in letters.chars() {
+            match letter {
+                'c' => has_text = true,
+                'l' => {}
+                'o' => script += &format!("set -o {}; ", shell::quote(rest.next()?.to_str()?)),
+                _ => script += &format!("set -{letter}; "),
+            }
+        }
+    };
+    if let Some(name) = rest.next() {
+        let words: Vec<_> = rest.map(text_of).collect();
+        script.insert_str(
+            0,
+            &format!("BASH_ARGV0={}; set -- {}; ", shell::quote(&text_of(name)), shell::join(&words)),
+        );
+    }
+    has_text.then(|| decode(&(script + &text_of(text))))
 }
 
 fn socket_for(access: &Access) -> Socket {

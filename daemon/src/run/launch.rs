@@ -1,7 +1,8 @@
 //! Runs a judged text, confined, on a session's view.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -88,7 +89,7 @@ impl Launch<'_> {
         let mut job = Job {
             view: session.for_sandbox(),
             program: bash(),
-            argv: vec!["bash".into(), "-c".into(), "--".into(), decode(&script)],
+            argv: bash_arguments(decode(&script)),
             env,
             cwd: copy
                 .zip(call.cwd.strip_prefix(call.root()).ok())
@@ -151,4 +152,15 @@ fn map_paths(text: &str, workspace: &Path, copy: &Path, tmp: &Path) -> String {
 /// The system's bash, whatever the caller's `PATH` puts first.
 fn bash() -> OsString {
     ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists()).unwrap_or("bash").into()
+}
+
+/// Linux takes no argument of 128 KiB, so a longer script goes in pieces, which bash joins.
+fn bash_arguments(script: OsString) -> Vec<OsString> {
+    const LONGEST: usize = (128 << 10) - 1;
+    const JOIN: &str = r#"printf -v _text %s "$@"; set --; eval "unset _text; $_text""#;
+    if script.len() <= LONGEST {
+        return vec!["bash".into(), "-c".into(), "--".into(), script];
+    }
+    let pieces = script.as_bytes().chunks(LONGEST).map(|piece| OsStr::from_bytes(piece).into());
+    ["bash", "-c", JOIN, "bash"].map(Into::into).into_iter().chain(pieces).collect()
 }
