@@ -61,6 +61,12 @@ pub fn exchange(
 
 /// Connects, and starts the daemon if need be.
 pub fn open(socket: Socket) -> Result<Connection, Failure> {
+    // No socket is within reach there. A second daemon would start, and its answers would mislead.
+    if env::var_os(portero_protocol::CONFINED).is_some() {
+        let message = "denied: a confined command cannot reach the gate (rule gate). Nothing was changed.\n\
+                       if the task needs a decision of the parent's, return status: interaction_required.";
+        return Err(Failure { exit: portero_protocol::exit::REFUSED, message: message.into() });
+    }
     if let Some(path) = env::var_os("PORTERO_SOCKET").filter(|path| !path.is_empty()) {
         return Connection::connect(Path::new(&path)).map_err(|error| {
             Failure::gate(format!("cannot reach PORTERO_SOCKET={}: {error}", path.display()))

@@ -25,3 +25,6 @@ pub mod exit {
     pub const FAILED: u8 = 125;
     pub const REFUSED: u8 = 126;
 }
+
+/// The variable that is set for every confined command.
+pub const CONFINED: &str = "PORTERO_CONFINED";

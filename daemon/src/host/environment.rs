@@ -66,6 +66,7 @@ pub fn environment(
         env.entry(name.into()).and_modify(|value| *value = cell.tmp().into());
     }
     env.insert("HOME".into(), cell.home().into());
+    env.insert(portero_protocol::CONFINED.into(), "1".into());
     env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
     env.extend(policy.settings().environment.set.iter().map(|(name, value)| (name.into(), value.into())));
     (env.into_iter().collect(), withheld)
