@@ -265,3 +265,52 @@ fn a_pass_on_an_edited_copy_is_no_evidence() {
         draft(&fixture, &token).prints("edited copy");
     }
 }
+
+#[test]
+fn held_requests_that_make_the_same_folder_can_each_be_approved() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    let [a, b, again] = ["a", "b", "a"].map(|name| {
+        fx.run(&worker, &format!("mkdir notes; echo {name} > notes/{name}")).held("surface").id()
+    });
+    fx.portero(&["approve", &a]).ok();
+    fx.portero(&["approve", &b]).ok();
+    fails(fx.portero(&["approve", &again])).says("notes/a has changed");
+    assert_eq!(fx.read("notes/a") + &fx.read("notes/b"), "a\nb\n");
+}
+
+#[test]
+fn a_mutation_is_the_checks_whatever_harmless_text_surrounds_it() {
+    let fx = fixture();
+    fx.write("fix.sh", "echo more >> README.md\n");
+    let run = |text| fx.run_with(&["--role", "verifier", "--check", "sh fix.sh"], text).ok();
+    for text in ["sh fix.sh || true", "sh fix.sh; echo $?", "ls; sh fix.sh 2>&1 | grep -c x; git status"] {
+        run(text).says("unexpected mutation").lacks("no evidence");
+    }
+    run("echo probe >> src/a.py; sh fix.sh").says("no evidence").lacks("unexpected mutation");
+}
+
+#[test]
+fn every_run_on_the_baseline_starts_from_the_commit_that_the_grant_names() {
+    let fx = fixture();
+    let verifier = fx.write("src/a.py", "A = 2\n").grant(&["--role", "verifier"]);
+    let there = |text| fx.run_with(&["--grant", &verifier, "--on-baseline"], text).ok();
+    there("echo own > probe").lacks("starts without");
+    there("cat probe").prints("own");
+    for edit in ["echo junk | tee src/a.py src/b.py", "echo 'A = 2' > src/a.py"] {
+        there(edit).says("starts without");
+        assert_eq!(there("cat src/a.py src/b.py").stdout, "A = 1\nB = 1\n");
+    }
+    fx.commit();
+    there("cat src/a.py").prints("A = 2");
+    fx.portero(&["amend", "--grant", &verifier, "--baseline", "HEAD~"]).ok();
+    there("cat src/a.py").prints("A = 1");
+}
+
+#[test]
+fn the_client_starts_no_second_gate_inside_a_command() {
+    let fx = fixture();
+    fx.write("ask.sh", format!("'{}' grant --role reader\n", fx.binary.display()));
+    fx.run(&fx.worker("src/"), "sh ask.sh").exits(126).says("cannot reach the gate").lacks("pt_");
+    fx.bash("sh ask.sh").ok().prints("pt_");
+}

@@ -240,3 +240,37 @@ fn paths_in_a_commands_text_land_as_written() {
         .ok();
     assert_eq!(fx.read("src/paths"), format!("{path}/x /tmp/y\n"));
 }
+
+#[test]
+fn a_new_folder_of_nothing_but_by_products_stays_private() {
+    let fx = fixture();
+    let worker = fx.worker("src/**/*.py");
+    let first = fx.run(&worker, "mkdir -p logs/old; echo 1 | tee logs/a.log logs/old/b.log").ok();
+    assert_eq!(first.report["private"], json!(["logs"]));
+    fx.run(&worker, "echo 2 >> logs/a.log; echo 'A = 2' > src/a.py").ok();
+    fx.run(&worker, "python3 -c 'import os; os.remove(\"logs/old/b.log\")'").ok();
+    fx.run(&worker, "mkdir build; echo made > build/out; cat logs/a.log").ok().prints("1\n2");
+    fx.portero(&["amend", "--grant", &worker, "--output", "build/"]).ok();
+    assert!(fx.exists("build/out") && !fx.exists("logs"));
+
+    fx.run(&worker, "mkdir empty").held("surface");
+    let held = fx.run(&worker, "echo real > logs/old/notes.txt").held("surface");
+    fx.portero(&["approve", &held.id()]).ok();
+    assert!(fx.exists("logs/old/notes.txt") && !fx.exists("logs/a.log"));
+}
+
+#[test]
+fn work_inside_the_surface_that_an_ignored_folder_keeps_private_is_announced() {
+    let fx = fixture();
+    let worker = fx.write(".gitignore", "lib/\nmade/\n").worker("src/**/*.py");
+    fx.run(&worker, "mkdir src/made; touch src/made/table.bin").ok().lacks("private");
+    fx.run(&worker, "mkdir src/lib; touch src/lib/c.py").ok().says("private to your grant: src/lib");
+}
+
+#[test]
+fn no_later_link_can_lead_a_landed_one_outside() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    fx.run(&worker, "ln -s up/../home src/out").held("link");
+    fx.run(&worker, "ln -s .. src/up; ln -s ./../docs/guide.md src/guide").ok();
+}

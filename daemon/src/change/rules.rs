@@ -89,7 +89,7 @@ impl<'a> Rules<'a> {
         self.object_to_place(path, false)
     }
 
-    fn object_to_place(&self, path: &RelPath, is_new_folder: bool) -> Option<Objection> {
+    pub(super) fn object_to_place(&self, path: &RelPath, is_new_folder: bool) -> Option<Objection> {
         let fits =
             |surface: &Surface| surface.covers(path) || is_new_folder && surface.may_cover_beneath(path);
         if !self.lands() {
@@ -161,6 +161,9 @@ impl<'a> Rules<'a> {
             (Node::File { mode, .. }, _) if mode & 0o6000 != 0 => {
                 object("setuid", "would be setuid or setgid")
             }
+            (Node::Link { target }, _) if turns_back(Path::new(&decode(target))) => {
+                object("link", "is a link with `..` after a name, which a later link could lead elsewhere")
+            }
             (Node::Link { .. }, _) if !self.resolves_harmlessly(path, all) => {
                 object("link", "is a link out of the workspace, or to a protected path")
             }
@@ -225,6 +228,12 @@ impl<'a> Rules<'a> {
             Err(_) => true,
         }
     }
+}
+
+/// Where `a/..` leads depends on what `a` is, and `a` can become a link after this one has landed.
+fn turns_back(target: &Path) -> bool {
+    let mut rest = target.components().skip_while(|part| !matches!(part, Component::Normal(_)));
+    rest.any(|part| part == Component::ParentDir)
 }
 
 fn protected(path: &RelPath) -> Objection {

@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::io;
 use std::path::Path;
 
-use portero_policy::{RelPath, Surface, decode, encode};
+use portero_policy::{RelPath, Surface, Writes, decode, encode};
 
 use super::{Node, Root, Rules, Step};
 use crate::disk;
@@ -59,10 +59,48 @@ impl<'a> Sorter<'a> {
         })
     }
 
-    pub fn finish(mut self) -> Sorted {
+    /// `is_kept` tells the paths that the view held as its own before the command.
+    pub fn finish(mut self, is_kept: impl Fn(&RelPath) -> bool) -> io::Result<Sorted> {
+        self.add_missing_folders()?;
+        if self.rules.role.writes != Writes::Copy {
+            self.keep_holders(is_kept);
+        }
         self.sorted.steps = self.steps.into_values().collect();
         self.sorted.unchanged.retain(|path| !self.sorted.private.contains(path));
-        self.sorted
+        Ok(self.sorted)
+    }
+
+    /// A copy does not report a private folder that gained a file, and that file cannot land without it.
+    fn add_missing_folders(&mut self) -> io::Result<()> {
+        let created = self.steps.values().filter(|step| !step.old.exists());
+        let above: BTreeSet<_> = created.filter_map(|step| step.path.folder()).collect();
+        for path in above.iter().flat_map(RelPath::descent) {
+            if !self.steps.contains_key(&path) && self.workspace.lstat(&path)?.is_none() {
+                let full = self.tree.join(&path);
+                let new = Node::read(&full, &full.symlink_metadata()?)?;
+                self.steps.insert(path.clone(), Step { path, old: Node::Absent, new });
+            }
+        }
+        Ok(())
+    }
+
+    /// A new folder that only holds by-products is one too, unless it may land. Git does not show it either.
+    fn keep_holders(&mut self, is_kept: impl Fn(&RelPath) -> bool) {
+        let new = self.steps.values().filter(|step| !step.old.exists() && step.new.is_folder());
+        let stray = new.filter(|step| self.rules.object_to_place(&step.path, true).is_some());
+        for folder in stray.map(|step| step.path.clone()).rev().collect::<Vec<_>>() {
+            let is_inside = |path: &&RelPath| path.starts_with(&folder);
+            let mut later = self.steps.range::<RelPath, _>(&folder..).skip(1).map(|(path, _)| path);
+            let private = self.sorted.private.range::<RelPath, _>(&folder..);
+            let held: Vec<_> = private.take_while(is_inside).cloned().collect();
+            if later.next().filter(is_inside).is_none() && (!held.is_empty() || is_kept(&folder)) {
+                for path in &held {
+                    self.sorted.private.remove(path);
+                }
+                self.steps.remove(&folder);
+                self.sorted.private.insert(folder);
+            }
+        }
     }
 
     /// The view has `meta` at `path`. Returns whether what lies beneath it matters.

@@ -36,8 +36,8 @@ pub struct Grant {
     pub parent_env: Vec<(OsString, OsString)>,
     pub cells: Cells,
     pub network: crate::net::Network,
-    /// The revision of the baseline view at which it last held the baseline commit, and the probe files in it.
-    pub baseline_ready: Mutex<Option<(u64, Vec<crate::change::Step>)>>,
+    /// Set while the baseline's view holds the baseline commit.
+    pub baseline_ready: Mutex<Option<crate::run::Ready>>,
     /// How many requests are using it.
     pub busy: crate::tally::Tally,
     /// The daemon stopped without saving what this grant's view kept.

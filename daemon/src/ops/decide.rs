@@ -36,7 +36,10 @@ pub fn approve(gate: &Gate, id: &str) -> Result<Done> {
     let grant = call.grant.clone();
     let _landing = grant.workspace.lock_landing();
     // Read under the lock, so that of two decisions only one counts.
-    let Held { steps, objections, .. } = gate.holds.get(id)?;
+    let Held { mut steps, objections, .. } = gate.holds.get(id)?;
+    // A new folder that somebody has made since is no edit to overwrite.
+    let root = Root::open(call.root()).cannot("open the workspace")?;
+    steps.retain(|step| step.old.exists() || !step.new.is_folder() || !root.is_folder(&step.path));
     let barred = objections.iter().find(|objection| !objection.can_be_approved()).cloned();
     let protected = || {
         steps

@@ -15,7 +15,7 @@ use crate::change::{Node, Root, Source, Step};
 use crate::disk;
 use crate::error::{Context, Error, Result, lock};
 use crate::view::{View, layer};
-use crate::workspace::Changed;
+use crate::workspace::{Changed, git};
 
 /// Git runs confined, because the workspace can configure it, and with an index of its own. Ignored files,
 /// such as installed dependencies, stay as they are.
@@ -30,6 +30,16 @@ git update-index -q --refresh || true
 git diff-files -z --name-only --relative --ignore-submodules | git checkout-index -f -z --stdin
 "#;
 
+/// What a baseline's view was made from.
+#[derive(PartialEq)]
+pub struct Ready {
+    name: String,
+    /// The length of HEAD's log, which a commit changes though it changes no file.
+    head_moves: Option<u64>,
+    view_revision: u64,
+    probes: Vec<Step>,
+}
+
 /// Brings `view` to the baseline commit, unless nothing has changed since it last was. Returns false if
 /// the tier turned out not to work.
 pub fn prepare(call: &Call<'_>, view: &View, like: &Launch<'_>, client: &mut Connection) -> Result<bool> {
@@ -42,11 +52,17 @@ pub fn prepare(call: &Call<'_>, view: &View, like: &Launch<'_>, client: &mut Con
         .collect();
     let mut ready = lock(&call.grant.baseline_ready);
     let mut session = view.open(&call.now.secrets, call.now.time).cannot("open the baseline's view")?;
-    let wanted = Some((session.revision, files.clone()));
+    let revision = call.terms.authority().baseline.as_deref().unwrap_or("HEAD");
+    let log = git::folder_of(call.root()).and_then(|git| git.join("logs/HEAD").metadata().ok());
+    let wanted = Some(Ready {
+        name: revision.into(),
+        head_moves: log.map(|log| log.len()),
+        view_revision: session.revision,
+        probes: files.clone(),
+    });
     if *ready == wanted {
         return Ok(true);
     }
-    let revision = call.terms.authority().baseline.as_deref().unwrap_or("HEAD");
     let top = portero_policy::encode(call.root().as_os_str());
     let text = format!("cd {} || exit; revision={}\n{CHECK_OUT}", shell::quote(&top), shell::quote(revision));
     let (mut complaints, stdio) = quiet_streams().cannot("check out the baseline")?;

@@ -21,6 +21,7 @@ use crate::call::Call;
 use crate::clock;
 use crate::error::{Context, Error, Result};
 use crate::words::list;
+pub use baseline::Ready;
 pub use cells::Cells;
 use launch::{Ended, Launch};
 use lend::Loan;
@@ -177,6 +178,11 @@ impl Run<'_, '_> {
             return Ok(true);
         }
         let _landing = (!keeps_edits).then(|| grant.workspace.lock_landing());
+        // `close` may have had the lock first, and nothing could undo a landing after it.
+        if grant.state() == crate::grant::State::Closed {
+            self.note_cut(wait::Cut::Stopped("interrupted", "its grant was ended".into()));
+            return Ok(true);
+        }
         let Some(mut sorted) =
             session.sort(&self.call.rules(), launch::bytes(limits.disk_mb)).cannot("read the changes")?
         else {

@@ -1,6 +1,7 @@
 //! What becomes of a command's changes: they land, are held, stay in a verifier's copy, or are dropped.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use portero_policy::delegation::history::Event;
 use portero_policy::{RelPath, Verdict};
@@ -10,7 +11,8 @@ use super::Run;
 use super::wait::Cut;
 use crate::call::teach_hold;
 use crate::change::{self, Node, Objection, Sorted, Source, Step};
-use crate::error::{Context, Result};
+use crate::disk;
+use crate::error::{Context, Result, lock};
 use crate::grant::{Effects, Held, State};
 use crate::view::Session;
 use crate::words::{OUTSIDE_EFFECTS, list};
@@ -89,7 +91,7 @@ impl Run<'_, '_> {
             }
             self.is_recorded = true;
         }
-        self.announce_private(&sorted);
+        self.announce_private(&sorted, &session.tree);
         self.keep(session, &sorted, false, meanwhile);
         Ok(())
     }
@@ -119,9 +121,14 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    fn announce_private(&mut self, sorted: &Sorted) {
-        let is_meant =
-            |path: &&RelPath| self.call.terms.surface.covers(path) && !self.call.root().join(path).exists();
+    fn announce_private(&mut self, sorted: &Sorted, tree: &Path) {
+        let surface = &self.call.terms.surface;
+        let is_covered = |path: &RelPath| {
+            let has_none =
+                |file: &Path, _: &_| RelPath::within(tree, file).is_none_or(|file| !surface.covers(&file));
+            surface.covers(path) || surface.may_cover_beneath(path) && !disk::walk(&tree.join(path), has_none)
+        };
+        let is_meant = |path: &&RelPath| !self.call.root().join(path).exists() && is_covered(path);
         let unlanded: BTreeSet<_> =
             sorted.shadowed.iter().chain(sorted.generated.iter().filter(is_meant)).collect();
         if !unlanded.is_empty() {
@@ -147,7 +154,23 @@ impl Run<'_, '_> {
         let new: Vec<Step> = sorted.steps.iter().filter(is_new).cloned().collect();
         self.facts.changes = change::changes(&new);
         self.facts.private = sorted.private.iter().cloned().collect();
-        if !self.facts.checks.is_empty() && !self.facts.on_baseline {
+        if self.facts.on_baseline {
+            let was_there = |step: &&Step| {
+                let earlier = before.binary_search_by(|old| old.path.cmp(&step.path));
+                earlier.map_or(&step.old, |at| &before[at].new).exists()
+            };
+            // A file that equals the workspace's again is no step, and no longer the baseline's either.
+            let restored = before.iter().filter(|step| sorted.unchanged.contains(&step.path));
+            let edited: Vec<_> =
+                new.iter().filter(was_there).chain(restored).map(|step| &step.path).collect();
+            if !edited.is_empty() {
+                *lock(&self.call.grant.baseline_ready) = None;
+                let paths = list(edited);
+                self.call
+                    .notes
+                    .push(format!("the next run on the baseline starts without this change to {paths}"));
+            }
+        } else if !self.facts.checks.is_empty() {
             let edits = |steps: &[Step]| -> BTreeSet<RelPath> {
                 steps
                     .iter()
@@ -156,7 +179,7 @@ impl Run<'_, '_> {
                     .collect()
             };
             let mut edited = edits(before);
-            if self.judgement.only_check.is_some() || self.judgement.own_exit {
+            if self.judgement.only_checks_edit || self.judgement.own_exit {
                 self.facts.mutated = edits(&new).into_iter().collect();
             } else {
                 // The rest of the text may have made the edit, and may have taken it back after the check.

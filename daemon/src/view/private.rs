@@ -36,7 +36,7 @@ impl Private {
         let mut sorter = Sorter::new(rules, &self.dir)?;
         if self.is_layer {
             layer::sort(&self.dir, &mut sorter, unlocked)?;
-            return Ok(sorter.finish());
+            return sorter.finish(|path| self.holds(path));
         }
         let copy = Root::open(&self.dir)?;
         let mut waiting: Vec<_> = self.tops.iter().cloned().collect();
@@ -50,6 +50,6 @@ impl Private {
                 None => sorter.gone(&path)?,
             }
         }
-        Ok(sorter.finish())
+        sorter.finish(|path| self.holds(path))
     }
 }

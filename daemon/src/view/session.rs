@@ -160,7 +160,7 @@ impl Session<'_> {
             }
             _ => {}
         }
-        Ok(Some(sorter.finish()))
+        sorter.finish(|path| lock(&self.view.state).kept.holds(path)).map(Some)
     }
 
     /// Keeps the by-products, and with `keeps_edits` all else too. `meanwhile` is what changed in the

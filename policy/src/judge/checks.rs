@@ -31,6 +31,8 @@ pub(super) struct Site {
     found: CheckSite,
     /// How many commands could have edited by the time it ends.
     pub edits: usize,
+    /// The same when it starts.
+    edits_before: usize,
     repeats: bool,
 }
 
@@ -237,8 +239,17 @@ impl Judge<'_> {
             return None;
         }
         let found = CheckSite { check, span, exact, after_edits: false };
-        self.sites.push(Site { found, edits: self.edits, repeats: self.scope.repeats });
+        self.sites.push(Site {
+            found,
+            edits: self.edits,
+            edits_before: self.edits,
+            repeats: self.scope.repeats,
+        });
         Some(self.sites.len() - 1)
+    }
+
+    pub(super) fn only_checks_edit(&self) -> bool {
+        self.sites.iter().map(|site| site.edits - site.edits_before).sum::<usize>() == self.edits
     }
 
     pub(super) fn finished_sites(&self) -> Vec<CheckSite> {

@@ -55,6 +55,8 @@ pub struct Judgement {
     pub own_exit: bool,
     /// The text is this exact check, alone but for `cd`, `2>&1`, `| head` and `| tail`.
     pub only_check: Option<usize>,
+    /// Nothing in the text but its checks could edit.
+    pub only_checks_edit: bool,
 }
 
 /// One simple command. It may run only if its decision is `allow`.
@@ -166,6 +168,7 @@ fn read(
     Ok(Judgement {
         own_exit: checks::has_own_exit(&list),
         only_check: checks::only_check(&list, text, &sites, &checks),
+        only_checks_edit: judge.only_checks_edit(),
         checks: sites,
         commands: judge.commands,
         refusal: judge.refusal.map(|(_, refusal)| refusal),
