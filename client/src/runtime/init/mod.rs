@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let project = &project_around(&cwd);
     let folder = if args.user {
         runtime.user_folder().ok_or_else(|| Failure::usage("there is no home folder: set HOME"))?
-    } else if project.parent().is_none() || env::home_dir().is_some_and(|home| home == project) {
+    } else if project.parent().is_none() || env::home_dir().is_some_and(|home| home == *project) {
         return Err(Failure::usage(format!(
             "{} is no project: run this in one, or give --user",
             project.display()
