@@ -215,6 +215,21 @@ fn a_cache_that_tags_itself_is_a_by_product_without_git() {
 }
 
 #[test]
+fn what_patch_and_coverage_tools_leave_behind_causes_no_hold() {
+    let fx = fixture();
+    fx.write("src/a.py", "# moved\nA = 1\n");
+    let worker = fx.worker("src/a.py");
+    let patch = "patch src/a.py <<'END'\n@@ -1 +1 @@\n-A = 1\n+A = 2\nEND";
+    assert_eq!(fx.run(&worker, patch).ok().report["private"], json!(["src/a.py.orig"]));
+    assert_eq!(fx.read("src/a.py"), "# moved\nA = 2\n");
+    fx.run(&worker, patch).exits(1);
+    fx.run(&worker, "cat src/a.py.rej").ok().prints("+A = 2");
+    fx.run(&worker, "mkdir htmlcov; touch htmlcov/index.html coverage.xml junit.xml").ok();
+    assert_eq!(fx.bash("git status --short").stdout, " M src/a.py\n");
+    fx.run(&worker, "touch tests/coverage.xml").held("surface");
+}
+
+#[test]
 fn settings_are_protected_through_links() {
     let fx = fixture();
     fx.write("config/settings.json", "{}").write("config/other.json", "{}").bash("ln -s config .claude").ok();
