@@ -230,6 +230,7 @@ mod tests {
         for name in ["PATH", "PWD", "OLDPWD", "TOKENIZERS_PARALLELISM", "GIT_AUTHOR_NAME", "KEYBOARD"] {
             assert!(!policy.is_secret_variable(name, "x"), "{name}");
         }
+        assert!(!policy.is_secret_variable("COREPACK_INTEGRITY_KEYS", "0"));
         for value in ["postgres://app:pw@db/app", "redis://:p/w@db", "jdbc:x://db?user=a&password=b"] {
             assert!(policy.is_secret_variable("URL", value), "{value}");
         }

@@ -91,7 +91,10 @@ fn the_whole_tree_ends_with_the_shim_the_clock_or_the_daemon() {
     finish(command).exits(125);
     wait_until("the tree ends with the daemon", is_gone);
 
-    fx.run(&worker, &format!("sleep {mark} & true")).ok().says("left in the background");
+    fx.run(&worker, &format!("sleep {mark} & true"))
+        .ok()
+        .says("left in the background")
+        .says("in one command");
     assert!(is_gone() && fx.read("src/a.py") == "A = 1\n");
     let verdicts: Vec<_> =
         fx.portero(&["audit", "--json"]).json_lines().iter().map(|row| row["verdict"].clone()).collect();

@@ -83,7 +83,9 @@ fn a_lower_tier_is_announced_and_recorded_and_policy_can_refuse_it() {
     for tier in ["copy", "landlock"] {
         let fx = fixture().on_tier(tier);
         let worker = fx.worker("src/");
-        assert_eq!(fx.run(&worker, "true").ok().says(&format!("the {tier} tier")).report["tier"], tier);
+        let first = fx.run(&worker, "true").ok().says(&format!("the {tier} tier"));
+        assert_eq!(first.report["tier"], tier);
+        assert_eq!(first.stderr.contains("no loopback"), tier == "landlock");
         assert_eq!(fx.ledger().last().unwrap()["tier"], tier);
         fx.policy("minimum_tier = \"overlay\"\n");
         fx.run(&worker, "touch src/c.py").exits(125).says("minimum tier");

@@ -47,7 +47,9 @@ impl Call<'_> {
         let (tier, reason, cell) = self.find_confinement()?;
         if let Some(reason) = reason.filter(|_| lock(&self.grant.cells.announced).replace(tier) != Some(tier))
         {
-            self.notes.push(format!("running on the {tier} tier: {reason}"));
+            // Without this, a server or a process pool fails with a bare "Permission denied".
+            let lacks = if tier == Tier::Landlock { ", which has no loopback, ptys or /dev/shm" } else { "" };
+            self.notes.push(format!("running on the {tier} tier{lacks}: {reason}"));
         }
         Ok((tier, cell))
     }

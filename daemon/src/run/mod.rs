@@ -215,7 +215,11 @@ impl Run<'_, '_> {
         }
         notes.append(&mut ended.notes);
         if ended.exit.stragglers && ended.cut.is_none() {
-            notes.push("processes left in the background were ended with the command".into());
+            notes.push(
+                "processes left in the background were ended with the command: \
+                 start a server and its client in one command"
+                    .into(),
+            );
         }
         let files = self.call.now.secrets.paths().iter().filter(|path| !loan.files.contains(path));
         let mut withheld = files.map(ToString::to_string).chain(ended.withheld).peekable();
