@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use portero_policy::{decode, shell};
-use portero_protocol::{Access, Command, Envelope, Mode, Request, Run, Socket, text_of};
+use portero_protocol::{Access, Command, Envelope, Mode, Report, Request, Run, Socket, text_of};
 
 use crate::flags::AccessFlags;
 use crate::{Failure, connect, say};
@@ -138,10 +138,17 @@ pub fn run(args: RunArgs) -> Result<u8, Failure> {
         streams.next_reply(connection)
     });
     streams.finish();
-    let done = answer?;
-    done.notes.iter().for_each(|note| say(note));
-    if let (Some(mut file), Some(report)) = (report_file, done.report) {
-        writeln!(file, "{}", serde_json::json!(report)).map_err(unwritable)?;
-    }
-    Ok(done.exit)
+    let (outcome, report) = match answer {
+        Ok(done) => {
+            done.notes.iter().for_each(|note| say(note));
+            (Ok(done.exit), done.report.unwrap_or_default())
+        }
+        // Whoever reads the report must find one, also for a request that was never admitted.
+        Err(failure) => {
+            let report = Report { reason: Some(failure.message.clone()), ..Report::default() };
+            (Err(failure), report)
+        }
+    };
+    let written = report_file.map_or(Ok(()), |mut file| writeln!(file, "{}", serde_json::json!(report)));
+    outcome.and_then(|exit| written.map(|()| exit).map_err(unwritable))
 }
