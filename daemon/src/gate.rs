@@ -118,7 +118,7 @@ impl Gate {
                 })
                 .map_err(Error::failed)?;
         }
-        for note in loaded.problems.into_iter().chain(loaded.notes.into_iter().filter(|_| loaded.reloaded)) {
+        for note in loaded.problems.into_iter().chain(loaded.notes.into_iter().filter(|_| loaded.is_untold)) {
             if !notes.contains(&note) {
                 notes.push(note);
             }

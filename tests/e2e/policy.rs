@@ -231,3 +231,20 @@ fn the_shipped_schema_is_current() {
     let current = fixture().portero(&["policy", "schema"]).ok().stdout;
     assert!(shipped == current, "run: portero policy schema > docs/policy.schema.json");
 }
+
+#[test]
+fn a_request_that_no_policy_admits_still_has_a_report() {
+    let fx = fixture();
+    fx.policy("[[[");
+    let outcome = fx.run_with(&["--role", "reader"], "true").exits(125);
+    assert_eq!(outcome.report["verdict"], "error");
+    assert!(outcome.report["reason"].as_str().unwrap().contains("no last good policy"));
+}
+
+#[test]
+fn what_the_users_file_may_not_say_is_noted_once() {
+    let fx = fixture();
+    fx.policy("disable = ['mine']\n[[rule]]\nid = 'mine'\ncommand = 'x'\ndecision = 'forbid'\n");
+    fx.run_with(&["--role", "reader"], "true").ok().says("`mine` stays");
+    fx.run_with(&["--role", "reader"], "true").ok().lacks("`mine` stays");
+}

@@ -27,16 +27,19 @@ pub struct Loaded {
     pub sources: Vec<Source>,
     /// Broken edits, to be shown with every request.
     pub problems: Vec<String>,
-    /// Entries that are ignored, to be shown once: when `reloaded`.
+    /// Entries that are ignored, to be shown once: when `is_untold`.
     pub notes: Vec<String>,
     /// No earlier call gave this policy with these problems.
     pub reloaded: bool,
+    /// No earlier call for a workspace did. A call for none has nobody to tell.
+    pub is_untold: bool,
 }
 
 /// The layers down to one file.
 struct Stack {
     loaded: Result<Loaded, String>,
     is_new: AtomicBool,
+    is_untold: AtomicBool,
 }
 
 /// What a file held, if it exists.
@@ -63,7 +66,7 @@ pub struct Store {
 
 impl Stack {
     fn new(loaded: Result<Loaded, String>) -> Arc<Self> {
-        Arc::new(Self { loaded, is_new: AtomicBool::new(true) })
+        Arc::new(Self { loaded, is_new: AtomicBool::new(true), is_untold: AtomicBool::new(true) })
     }
 }
 
@@ -79,8 +82,14 @@ impl Store {
     /// `state` is a private folder for trust records and last good copies.
     pub fn new(user_policy: PathBuf, state: PathBuf) -> Self {
         let policy = Arc::new(Policy::builtin());
-        let loaded =
-            Loaded { policy, sources: Vec::new(), problems: Vec::new(), notes: Vec::new(), reloaded: false };
+        let loaded = Loaded {
+            policy,
+            sources: Vec::new(),
+            problems: Vec::new(),
+            notes: Vec::new(),
+            reloaded: false,
+            is_untold: false,
+        };
         Self {
             system: PolicyFile { layer: Layer::System, path: SYSTEM_FILE.into() },
             user: PolicyFile { layer: Layer::User, path: user_policy },
@@ -109,7 +118,9 @@ impl Store {
         let stack =
             files.iter().fold(self.built_in.clone(), |above, file| self.refresh(&mut slots, file, above));
         let loaded = stack.loaded.clone()?;
-        Ok(Loaded { reloaded: stack.is_new.swap(false, Ordering::Relaxed), ..loaded })
+        let reloaded = stack.is_new.swap(false, Ordering::Relaxed);
+        let is_untold = workspace.is_some() && stack.is_untold.swap(false, Ordering::Relaxed);
+        Ok(Loaded { reloaded, is_untold, ..loaded })
     }
 
     /// `text` as the content of `file`.
