@@ -35,8 +35,14 @@ pub fn decisions(bench: &mut Bench) {
     ] {
         fx.feed(&["hook", "codex"], &payload).ok().lacks("deny");
         let file = fx.root.join("payload");
-        fx.write(&file, payload);
-        let mut hook = || time(fx.command(&["hook", "codex"]).stdin(File::open(&file).unwrap()));
+        fx.write(&file, &payload);
+        let mut hook = || {
+            let seconds = time(fx.command(&["hook", "codex"]).stdin(File::open(&file).unwrap()));
+            if payload.contains("apply_patch") {
+                fx.feed(&["hook", "codex"], payload.replace("PreToolUse", "PostToolUse")).ok();
+            }
+            seconds
+        };
         let [ours, theirs] = interleave(
             bench.scaled(1_000),
             20,

@@ -16,6 +16,7 @@ pub fn warm(bench: &mut Bench) {
     for (work, script, pause, target) in [
         ("Warm request, back to back", "true", Duration::ZERO, 0.8),
         ("Warm request, 20 ms pauses", "true", PAUSE, 0.8),
+        ("Warm request that leaves a by-product", "echo $EPOCHREALTIME > run.log", PAUSE, 1.5),
         ("Editing one file and landing it", "echo $RANDOM$EPOCHREALTIME > src/a.py", PAUSE, 1.5),
     ] {
         let mut request = gated(&fx, &worker, script);

@@ -53,6 +53,22 @@ pub fn large_tree(bench: &mut Bench) {
         );
         bench.table.ratio(&format!("{work} on 100,000 files"), &ours, (name, &theirs), Some(target));
     }
+    after_an_edit(bench, &fx, &worker);
+}
+
+/// After an edit the view is mounted anew, and every lookup in it is cold.
+fn after_an_edit(bench: &mut Bench, fx: &portero_tests::Fixture, worker: &str) {
+    let edited = |mut command: std::process::Command| {
+        fx.write("src/b.py", "B = 2\n");
+        time(&mut command)
+    };
+    let [ours, theirs] = interleave(
+        bench.scaled(11),
+        1,
+        SETTLE,
+        [&mut || edited(gated(fx, worker, "git status")), &mut || edited(bare(fx, "git status"))],
+    );
+    bench.table.ratio("`git status` on them, right after an edit", &ours, ("bare", &theirs), Some(2.0));
 }
 
 pub fn stream(bench: &mut Bench) {

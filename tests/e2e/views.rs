@@ -22,11 +22,27 @@ fn a_command_sees_the_workspace_as_it_is_now() {
             "rm -r docs; ln -s src docs",
             "rm docs README.md; mkdir README.md",
             "ln src/b.py twin; echo 'B = 2' > twin",
+            "git init -q inner",
+            "touch inner/file; git -C inner add file",
+            "git -C inner -c user.name=t -c user.email=t@example.org -c maintenance.auto=false commit -qm one",
         ] {
             fx.bash(edit).ok();
             assert_eq!(fx.run(&worker, LIST).ok().stdout, fx.bash(LIST).stdout, "after {edit}");
         }
     }
+}
+
+#[test]
+fn a_mount_that_serves_the_next_command_carries_nothing_over() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    for passing in ["true", "chmod 700 .", "touch new; mv new /tmp", "touch README.md", "touch stray"] {
+        fx.run(&worker, "test ! -e absent").ok();
+        fx.run(&worker, passing);
+        assert_eq!(fx.run(&worker, LIST).ok().stdout, fx.bash(LIST).stdout, "after {passing}");
+    }
+    fx.write("absent", "");
+    fx.run(&worker, "test -e absent").ok();
 }
 
 #[test]

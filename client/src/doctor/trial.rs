@@ -99,6 +99,7 @@ impl Trial {
         let argv = ["portero", "doctor", "--attempt", &serde_json::to_string(plan)?].map(OsString::from);
         let is_mounted = cell.spec().tier == Confinement::Namespaces;
         let mut running = cell.start(Job {
+            mount: None,
             view,
             program: self.exe.clone().into(),
             argv: argv.into(),

@@ -84,28 +84,44 @@ impl Cell {
 
     /// Returns once the command is confined and started.
     pub fn start(&self, job: Job) -> Result<Running> {
-        let Job { view, program, argv, env, cwd, umask, stdio, extra_fd, mut hidden, sockets, limits } = job;
+        let Job { view, mount, program, argv, env, cwd, umask, stdio, extra_fd, mut hidden, sockets, limits } =
+            job;
         if let Some(host_sockets) = &self.host_sockets {
             hidden.extend(host_sockets.list()?);
         }
-        let task = Task { view, program, argv, env, cwd, umask, hidden, sockets, limits };
-        let descriptors: Vec<_> = stdio.iter().chain(&extra_fd).map(AsFd::as_fd).collect();
+        let task = Task {
+            view,
+            is_mounted: mount.is_some(),
+            program,
+            argv,
+            env,
+            cwd,
+            umask,
+            hidden,
+            sockets,
+            limits,
+        };
+        let descriptors: Vec<_> = stdio.iter().chain(&extra_fd).chain(&mount).map(AsFd::as_fd).collect();
 
         let mut retries = 2;
-        let channel = loop {
+        let (channel, mount) = loop {
             match self.hand_over(&task, &descriptors) {
-                Ok(Ok(channel)) => break channel,
+                Ok(Ok(started)) => break started,
                 Ok(Err(error)) => return Err(error),
                 Err(error) if retries == 0 => return Err(error),
                 Err(error) => self.mend(error)?,
             }
             retries -= 1;
         };
-        Ok(Running { channel, exit: None })
+        Ok(Running { channel, exit: None, mount })
     }
 
     /// The outer error is one after which the command has certainly not started, so it may be tried again.
-    fn hand_over(&self, task: &Task, descriptors: &[BorrowedFd<'_>]) -> Result<Result<Channel>> {
+    fn hand_over(
+        &self,
+        task: &Task,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<Result<(Channel, Option<OwnedFd>)>> {
         let spare = {
             let mut state = self.state();
             state.spare.take().map_or_else(|| state.order_spare(), Ok)?
@@ -116,7 +132,7 @@ impl Cell {
         spare.channel.send(task, descriptors)?;
         match spare.channel.reply() {
             Err(error) if error.kind == Kind::Stale => Err(error),
-            started => Ok(started.map(|_| spare.channel)),
+            started => Ok(started.map(|(_, mut mount)| (spare.channel, mount.pop()))),
         }
     }
 
@@ -171,9 +187,16 @@ impl Cell {
 pub struct Running {
     channel: Channel,
     exit: Option<Exit>,
+    mount: Option<OwnedFd>,
 }
 
 impl Running {
+    /// The command's overlay, with all that it has looked up, for a later [`Job::mount`]. `None` before
+    /// Linux 6.15. Closing it may unmount it, which takes a while.
+    pub fn take_mount(&mut self) -> Option<OwnedFd> {
+        self.mount.take()
+    }
+
     /// Signals the command's process group, as a terminal would.
     pub fn signal(&self, number: i32) {
         let _ = self.channel.send(&Control::Signal { number }, &[]);

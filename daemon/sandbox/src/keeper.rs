@@ -27,7 +27,13 @@ pub(crate) trait Tier: Sized {
     /// In the supervisor, ahead of the request.
     fn prepare(&self) -> Result<Self::Prepared>;
     /// In the supervisor, on the request's path.
-    fn launch(&self, prepared: Self::Prepared, task: &Task, descriptors: &[OwnedFd]) -> Result<Started>;
+    fn launch(
+        &self,
+        prepared: Self::Prepared,
+        task: &Task,
+        descriptors: &[OwnedFd],
+        mount: Option<OwnedFd>,
+    ) -> Result<Started>;
 }
 
 pub(crate) fn serve(daemon: Channel) -> ! {

@@ -31,6 +31,8 @@ pub(crate) enum Order {
 /// A job without its descriptors, which travel beside it.
 pub(crate) struct Task {
     pub view: View,
+    /// The last descriptor is the view, mounted already.
+    pub is_mounted: bool,
     pub program: OsString,
     pub argv: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
@@ -87,7 +89,7 @@ wire!(struct Error { kind, message });
 wire!(struct Exit { code, stragglers, limit });
 wire!(struct Exposure { home, readable, caches, links, hidden, guarded, configs });
 wire!(struct Limits { memory_mb, processes, file_mb });
-wire!(struct Task { view, program, argv, env, cwd, umask, hidden, sockets, limits });
+wire!(struct Task { view, is_mounted, program, argv, env, cwd, umask, hidden, sockets, limits });
 wire!(enum Confinement { 0 Namespaces, 1 Landlock });
 wire!(enum Control { 0 Signal { number }, 1 Kill });
 wire!(enum Kind { 0 Other, 1 TierUnavailable, 2 OverlayRefused, 3 Stale, 4 Gone });

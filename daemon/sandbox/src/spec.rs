@@ -68,6 +68,8 @@ pub struct Limits {
 #[derive(Debug)]
 pub struct Job {
     pub view: View,
+    /// That overlay, from [`crate::Running::take_mount`]. None of its layers may have changed since.
+    pub mount: Option<OwnedFd>,
     /// Looked up in the job's `PATH` unless it holds a slash.
     pub program: OsString,
     /// The whole argument vector, the program's name first.

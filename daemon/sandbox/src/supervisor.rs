@@ -26,6 +26,8 @@ pub(crate) struct Started {
     /// Also the id of the command's session and process group.
     pub pid: Pid,
     pub broker: Option<Broker>,
+    /// The overlay, if a later command can attach it too.
+    pub mount: Option<OwnedFd>,
 }
 
 pub(crate) fn serve<T: Tier>(tier: &T, daemon: &Channel) -> ! {
@@ -34,10 +36,13 @@ pub(crate) fn serve<T: Tier>(tier: &T, daemon: &Channel) -> ! {
     let Ok((children, prepared)) = ready else { sys::exit(0) };
     let Ok((task, mut descriptors)) = daemon.receive::<Task>() else { sys::exit(0) };
 
-    let started =
-        exec::disarm_folders(&mut descriptors).and_then(|()| tier.launch(prepared, &task, &descriptors));
+    let mount = descriptors.pop_if(|_| task.is_mounted);
+    let mut started = exec::disarm_folders(&mut descriptors)
+        .and_then(|()| tier.launch(prepared, &task, &descriptors, mount));
     drop::<Vec<OwnedFd>>(descriptors);
-    daemon.report(&started, &[]);
+    let mount = started.as_mut().ok().and_then(|started| started.mount.take());
+    daemon.report(&started, mount.as_ref().map(AsFd::as_fd).as_slice());
+    drop(mount);
     let Ok(started) = started else { sys::exit(0) };
 
     let exit = Tree { started, children, status: None }.supervise(daemon, task.limits);

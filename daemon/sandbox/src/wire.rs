@@ -19,7 +19,7 @@ use rustix::net::{
 
 use crate::error::{Context, Error, Kind, Result};
 
-const MAX_DESCRIPTORS: usize = 4;
+const MAX_DESCRIPTORS: usize = 5;
 const HEADER: usize = size_of::<u64>();
 
 pub(crate) trait Wire: Sized {

@@ -76,13 +76,11 @@ impl Gate {
             return Ok(());
         };
         let root = Root::open(&grant.workspace.root).cannot("open the workspace")?;
-        let latest: BTreeMap<_, _> =
-            grant.landed()?.steps.into_iter().map(|step| (step.path, step.new)).collect();
         let mut steps = Vec::new();
         for (path, old) in before {
             let new = root.node(&path).cannot(format_args!("read {path}"))?;
             // Parallel calls note the same old content, and the first to end records the change.
-            if new != old && latest.get(&path) != Some(&new) {
+            if new != old && !grant.landed()?.steps.iter().any(|step| step.path == path && step.new == new) {
                 Source::Tree(&grant.workspace.root)
                     .keep(&path, &new, &grant.blobs())
                     .cannot("keep the new content")?;

@@ -1,6 +1,7 @@
 //! Frees disk off the request's path.
 
 use std::ops::Deref;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,6 +10,7 @@ use std::{fs, io, thread};
 
 enum Job {
     Remove(PathBuf),
+    Close(#[expect(dead_code)] OwnedFd),
     /// Answered, by being dropped, once all earlier jobs are done.
     Report(#[expect(dead_code)] Sender<()>),
 }
@@ -71,6 +73,11 @@ impl Trash {
             Some(_) => fs::remove_file(path),
             None => Ok(()),
         }
+    }
+
+    /// Closes a descriptor whose closing may take a while.
+    pub fn close(&self, descriptor: OwnedFd) {
+        let _ = self.jobs.send(Job::Close(descriptor));
     }
 
     /// Waits until all that was discarded is gone.

@@ -140,5 +140,6 @@ impl Grant {
     pub fn rest(&self) {
         self.network.close();
         self.cells.clear();
+        lock(&self.views).values().for_each(|view| view.rest());
     }
 }

@@ -86,8 +86,10 @@ impl Launch<'_> {
             self.loan.mask.clone().filter(own).map(|(pipe, relay)| (pipe, relays.push(relay)).0)
         };
         let streams = "pass on the standard streams";
+        let (view, mount) = session.for_sandbox().cannot("pass on the view")?;
         let mut job = Job {
-            view: session.for_sandbox(),
+            view,
+            mount,
             program: bash(),
             argv: bash_arguments(decode(&script)),
             env,

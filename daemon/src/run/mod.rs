@@ -170,7 +170,8 @@ impl Run<'_, '_> {
         let secrets = if loan.files.is_empty() { secrets.clone() } else { secrets.without(&loan.files) };
         let mut session = view.open(&secrets, self.call.now.time).cannot("make the view")?;
         let before = view.edits();
-        let Some(ended) = launch.run(self.call, &session, client)? else { return Ok(false) };
+        let Some(mut ended) = launch.run(self.call, &session, client)? else { return Ok(false) };
+        session.set_mount(ended.remains.take_mount());
         let lost = std::mem::take(&mut session.lost);
         let is_cut = self.take_in(ended, &lost, &loan);
         let keeps_edits = self.call.role.writes == Writes::Copy;

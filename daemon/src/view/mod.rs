@@ -6,6 +6,7 @@ pub mod layer;
 mod private;
 mod relocate;
 mod session;
+mod stack;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ use copy::Copy;
 use kept::Kept;
 pub use private::Private;
 pub use session::Session;
+use stack::Stack;
 
 pub struct View {
     tier: Tier,
@@ -43,6 +45,8 @@ struct State {
     layer: Option<Arc<Scratch>>,
     /// Overlay: an upper and a work folder, made ahead.
     spare: Option<Scratch>,
+    /// Overlay: the last command's mount, while nothing in it has changed.
+    mounted: Option<Stack>,
     /// Copies: the one that has what is kept, in use or not.
     current: Option<(Arc<Scratch>, PathBuf)>,
     /// Copies: those that no command uses.
@@ -60,16 +64,14 @@ impl View {
     /// Makes the next command's folders, off the request's path.
     pub fn prepare(&self) {
         if self.tier == Tier::Overlay && lock(&self.state).spare.is_none() {
-            let spare = self.run_folder().ok();
+            let spare = Stack::folders(&self.trash).ok();
             lock(&self.state).spare = spare;
         }
     }
 
-    fn run_folder(&self) -> io::Result<Scratch> {
-        let run = self.trash.folder()?;
-        fs::create_dir(run.join("upper"))?;
-        fs::create_dir(run.join("work"))?;
-        Ok(run)
+    /// Unmounts what is kept mounted for the next command.
+    pub fn rest(&self) {
+        lock(&self.state).mounted = None;
     }
 
     /// How a verifier's copy differs from the workspace.
@@ -102,7 +104,7 @@ impl View {
     fn catch_up(&self, state: &mut State, time: FileTime) -> io::Result<()> {
         let changed = self.feed.take();
         if !changed.is_empty() {
-            state.revision += 1;
+            (state.revision, state.mounted) = (state.revision + 1, None);
             self.yield_to(state, &changed).inspect_err(|_| self.feed.add(&changed))?;
         }
         state.kept.since = time;
@@ -140,6 +142,7 @@ impl View {
 
     /// The private layer, for changing. A mounted layer must not change, so one in use gets a twin.
     fn own_layer(&self, state: &mut State) -> io::Result<PathBuf> {
+        state.mounted = None;
         if let Some(layer) = state.layer.as_ref().filter(|layer| Arc::strong_count(layer) == 1) {
             return Ok(layer.to_path_buf());
         }

@@ -1,6 +1,7 @@
 //! One command's use of a view. Whatever is not kept goes when the session is dropped.
 
 use std::fs::Metadata;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,10 +11,11 @@ use portero_policy::{RelPath, Tier};
 
 use super::copy::{Copy, Touched};
 use super::kept::Kept;
+use super::stack::Stack;
 use super::{State, View, layer};
 use crate::change::{Root, Rules, Sorted, Sorter};
 use crate::clock::{self, FileTime};
-use crate::disk::{self, Scratch, Unlocked};
+use crate::disk::{self, Unlocked};
 use crate::error::lock;
 use crate::workspace::{Changed, Secrets};
 
@@ -31,7 +33,7 @@ pub struct Session<'v> {
 }
 
 enum Place {
-    Overlay { run: Scratch, layers: Vec<Arc<Scratch>>, remade: Vec<RelPath> },
+    Overlay { stack: Stack, remade: Vec<RelPath> },
     Copy { copy: Copy, touched: Option<Touched> },
 }
 
@@ -41,12 +43,18 @@ impl View {
         let mut state = lock(&self.state);
         self.catch_up(&mut state, time)?;
         let (place, tree) = if self.tier == Tier::Overlay {
-            let run = state.spare.take().map_or_else(|| self.run_folder(), Ok)?;
-            let upper = run.join("upper");
-            disk::imitate(&upper, &self.workspace.root.metadata()?)?;
-            let layers =
-                state.layer.clone().into_iter().chain(secrets.mask(&self.workspace.root, &self.trash)?);
-            (Place::Overlay { run, layers: layers.collect(), remade: Vec::new() }, upper)
+            let root = &self.workspace.root;
+            let layers: Vec<_> =
+                state.layer.clone().into_iter().chain(secrets.mask(root, &self.trash)?).collect();
+            let stack = match state.mounted.take().filter(|stack| stack.is_made_of(&layers)) {
+                Some(stack) => stack,
+                None => {
+                    let run = state.spare.take().map_or_else(|| Stack::folders(&self.trash), Ok)?;
+                    Stack::new(run, layers, root, &self.trash)?
+                }
+            };
+            let upper = stack.upper();
+            (Place::Overlay { stack, remade: Vec::new() }, upper)
         } else {
             let copy = self.check_out(&mut state, secrets).inspect_err(|_| state.lose_copy())?;
             let dir = copy.dir.clone();
@@ -88,14 +96,18 @@ impl State {
 }
 
 impl Session<'_> {
-    pub fn for_sandbox(&self) -> portero_sandbox::View {
+    /// The view, and its mount if that is left from an earlier command.
+    pub fn for_sandbox(&self) -> io::Result<(portero_sandbox::View, Option<OwnedFd>)> {
         match &self.place {
-            Some(Place::Overlay { run, layers, .. }) => portero_sandbox::View::Overlay {
-                layers: layers.iter().map(|layer| layer.to_path_buf()).collect(),
-                upper: self.tree.clone(),
-                work: run.join("work"),
-            },
-            _ => portero_sandbox::View::Copy { dir: self.tree.clone() },
+            Some(Place::Overlay { stack, .. }) => stack.for_sandbox(),
+            _ => Ok((portero_sandbox::View::Copy { dir: self.tree.clone() }, None)),
+        }
+    }
+
+    /// Takes the mount that the command ran on.
+    pub fn set_mount(&mut self, mount: Option<OwnedFd>) {
+        if let Some(Place::Overlay { stack, .. }) = &mut self.place {
+            stack.set_mount(mount);
         }
     }
 
@@ -178,8 +190,15 @@ impl Session<'_> {
         view.feed.add(meanwhile);
         state.kept.since = state.kept.since.min(time);
         match &mut self.place {
-            Some(Place::Overlay { layers, remade, .. }) => {
-                layers.clear();
+            Some(Place::Overlay { stack, .. }) if stack.is_untouched() => {
+                if let Some(Place::Overlay { stack, .. }) = self.place.take()
+                    && state.revision == self.revision
+                {
+                    state.mounted = Some(stack);
+                }
+            }
+            Some(Place::Overlay { stack, remade }) => {
+                stack.layers.clear();
                 for folder in remade.iter().filter(|_| keeps_edits) {
                     view.give_up(&mut state, folder)?;
                 }

@@ -167,7 +167,7 @@ fn aliases_of(root: &Path, shared: &BTreeMap<(u64, u64), u64>) -> BTreeSet<RelPa
     aliases
 }
 
-/// Visits every entry but folders and git's own files, with whether it is a link and its inode, and
+/// Visits every entry but folders and those in the workspace's `.git`, with whether it is a link and its inode, and
 /// calls `stat` on none. Gives the folders that it could not read.
 fn each_file(
     root: &Path,
@@ -177,7 +177,7 @@ fn each_file(
 ) -> Vec<RelPath> {
     let (mut waiting, mut unreadable) = (vec![top], Vec::new());
     while let Some(folder) = waiting.pop() {
-        if folder.name() == ".git" || is_staging_name(folder.name()) {
+        if folder.as_os_str() == ".git" || is_staging_name(folder.name()) {
             continue;
         }
         let full = root.join(&folder);

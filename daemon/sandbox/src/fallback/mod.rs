@@ -68,7 +68,7 @@ impl Tier for Fallback {
             .cannot("adopt orphaned processes")
     }
 
-    fn launch(&self, (): (), task: &Task, descriptors: &[OwnedFd]) -> Result<Started> {
+    fn launch(&self, (): (), task: &Task, descriptors: &[OwnedFd], _: Option<OwnedFd>) -> Result<Started> {
         let View::Copy { dir } = &task.view else { return Err(Error::new("an overlay needs namespaces")) };
         let mut writable = self.private.to_vec();
         writable.push(dir.canonicalize().cannot(format_args!("open {}", dir.display()))?);
@@ -94,7 +94,7 @@ impl Tier for Fallback {
         drop(supervisor);
         let listener =
             child.reply()?.1.pop().ok_or_else(|| Error::new("the command sent no seccomp listener"))?;
-        Ok(Started { pid, broker: Some(Broker::new(listener, writable, stand_ins)) })
+        Ok(Started { pid, broker: Some(Broker::new(listener, writable, stand_ins)), mount: None })
     }
 }
 

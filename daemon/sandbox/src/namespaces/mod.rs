@@ -103,6 +103,7 @@ impl Tier for Namespaces {
         (root, mut rules): Self::Prepared,
         task: &Task,
         descriptors: &[OwnedFd],
+        mount: Option<OwnedFd>,
     ) -> Result<Started> {
         let workspace = &self.blueprint.spec.workspace;
         if let (View::Overlay { .. }, Some(file)) = (&task.view, &self.unmappable) {
@@ -111,7 +112,7 @@ impl Tier for Namespaces {
             return Err(Error::new(why).of_kind(Kind::OverlayRefused));
         }
         self.root.refresh(&root)?;
-        let view = view::mount(&root.top, workspace, &task.view)?;
+        let view = view::mount(&root.top, workspace, &task.view, mount)?;
         let mut screen = self.root.screen(&root);
         screen.add_tree(workspace, Some(&view.top));
         let git = workspace.join(".git");
@@ -138,7 +139,8 @@ impl Tier for Namespaces {
             rules.enforce()?;
         }
         let program = Program::new(task, descriptors)?;
-        Ok(Started { pid: sys::vfork(&|| program.exec()).cannot("start the command")?, broker: None })
+        let pid = sys::vfork(&|| program.exec()).cannot("start the command")?;
+        Ok(Started { pid, broker: None, mount: view.original })
     }
 }
 

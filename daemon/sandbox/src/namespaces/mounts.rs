@@ -26,6 +26,13 @@ pub(super) fn clone_tree(path: &Path, flags: MountAttrFlags) -> io::Result<Owned
     Ok(tree)
 }
 
+/// Another detached mount of the same file system. Linux 6.15 was the first to copy a detached mount.
+pub(super) fn twin(mount: &OwnedFd) -> io::Result<OwnedFd> {
+    let how =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(rustix::mount::open_tree(mount, "", how)?)
+}
+
 /// Afterwards, `mount` names the attached tree.
 pub(super) fn attach(mount: impl AsFd, target: impl AsFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
