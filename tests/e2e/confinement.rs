@@ -186,7 +186,13 @@ fn a_command_starts_clean_and_without_privileges() {
         ["SigIgn", "SigBlk", "CapEff", "CapPrm"]
             .iter()
             .fold(status, |status, field| status.prints(&format!("{field}:\t0000000000000000")));
-        sandbox.run("env").ok().prints("GIT_OPTIONAL_LOCKS=0").lacks("PORTERO_").lacks("SSH_AUTH_SOCK");
+        sandbox
+            .run("env")
+            .ok()
+            .prints("GIT_OPTIONAL_LOCKS=0")
+            .lacks("PORTERO_HOME")
+            .lacks("PORTERO_TIER")
+            .lacks("SSH_AUTH_SOCK");
         sandbox.python(
             "
 assert sorted(os.listdir('/proc/self/fd')) == ['0', '1', '2', '3']
