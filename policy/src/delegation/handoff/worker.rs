@@ -87,10 +87,8 @@ fn mentions<'r, 'a>(record: &'r Record<'a>, item: &Item, findings: &mut Findings
         let describing = "manual* visual* review* revis* inspect* test tests suite lint* check* build full focused unit \
             all the new code compil* file* change* output* syntax result* prueba* todo* toda* la las de";
         let is_program = text::leading_span(&item.head).is_some() || subject.starts_with(char::is_lowercase);
-        let certain = is_program
-            && !result.is_empty()
-            && subject.contains(' ')
-            && !any_among(&text::words(subject), describing);
+        let is_command = is_program && subject.contains(' ') && !any_among(&text::words(subject), describing);
+        let certain = !result.is_empty() && (is_command || subject.starts_with("./"));
         findings.error_if(
             certain,
             format!("{} under `validation` names no command that ran", quoted(&item.head)),

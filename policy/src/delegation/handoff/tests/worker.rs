@@ -155,9 +155,13 @@ fn validation_must_be_what_happened() {
     failing.rejects(&partial("SUITE: exit 2"), "said to exit 2");
     failing.rejects(&partial("SUITE: failed").replace("Added the sum.", "Done; all tests pass."), "summary");
     done().rejects(&partial("SUITE: 42 passed"), "3 passed and 0 failed");
-    for invented in
-        ["ruff check .: clean", "`mypy src`: ok", "terraform validate: passed", "SUITE --all: passed"]
-    {
+    for invented in [
+        "ruff check .: clean",
+        "`mypy src`: ok",
+        "terraform validate: passed",
+        "./lint.sh: clean",
+        "SUITE --all: passed",
+    ] {
         done().rejects(&partial(invented), " ran");
     }
     done().run("make lint | tail", 0).warns(&partial("make lint: ok"), "hid its exit code");
