@@ -289,3 +289,28 @@ fn no_later_link_can_lead_a_landed_one_outside() {
     fx.run(&worker, "ln -s up/../home src/out").held("link");
     fx.run(&worker, "ln -s .. src/up; ln -s ./../docs/guide.md src/guide").ok();
 }
+
+#[test]
+fn a_runaway_tree_is_refused_and_freed_by_the_same_daemon() {
+    let fx = fixture();
+    let (worker, daemon) = (fx.worker("src/"), fx.daemon_pid());
+    let dig = |levels| {
+        let program = format!("import os\nfor _ in range({levels}): os.mkdir('d'); os.chdir('d')");
+        fx.run(&worker, &format!("cd src; python3 -c \"{program}\""))
+    };
+    dig(1500).exits(125).says("levels deep");
+    assert!(!fx.exists("src/d"));
+    dig(20).ok();
+    assert_eq!(fx.daemon_pid(), daemon);
+    fx.portero(&["daemon", "stop"]).ok();
+    assert_eq!(fs::read_dir(fx.gate.join("state/scratch")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_sparse_file_counts_with_its_whole_length_unless_it_stays_private() {
+    let fx = fixture();
+    let worker = fx.policy("[limits]\ndisk_mb = 8\n").worker("src/");
+    fx.run(&worker, "truncate -s 5M src/one src/two").exits(125).says("disk limit");
+    assert!(!fx.exists("src/one"));
+    fx.run(&worker, "mkdir build; truncate -s 5M build/one build/two src/one").ok();
+}

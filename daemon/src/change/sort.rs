@@ -11,6 +11,9 @@ use super::{Node, Root, Rules, Step};
 use crate::disk;
 use crate::workspace::Ignores;
 
+/// Judging a path takes time for each folder above it, and only a runaway program goes this deep.
+const DEEPEST: usize = 128;
+
 #[derive(Default)]
 pub struct Sorted {
     /// In the order of their paths.
@@ -43,6 +46,8 @@ pub struct Sorter<'a> {
     folders: HashMap<RelPath, Option<Private>>,
     steps: BTreeMap<RelPath, Step>,
     sorted: Sorted,
+    /// How many more bytes may be read. Past that, sorting fails with `FileTooLarge`.
+    pub room: u64,
 }
 
 impl<'a> Sorter<'a> {
@@ -56,6 +61,7 @@ impl<'a> Sorter<'a> {
             folders: HashMap::new(),
             steps: BTreeMap::new(),
             sorted: Sorted::default(),
+            room: u64::MAX,
         })
     }
 
@@ -115,6 +121,14 @@ impl<'a> Sorter<'a> {
             self.keep_private(private);
             return Ok(false);
         }
+        if there.is_none() && path.iter().count() > DEEPEST {
+            let top = path.descent().nth(2).unwrap_or_default();
+            return Err(io::Error::other(format!(
+                "the folders in {top} nest more than {DEEPEST} levels deep"
+            )));
+        }
+        // A sparse file takes no room in the view, and all of its length once it is copied.
+        self.room = self.room.checked_sub(meta.len()).ok_or(io::ErrorKind::FileTooLarge)?;
         let old = there.map_or(Ok(Node::Absent), |(entry, meta)| Node::read(&entry.path, &meta))?;
         let mut new = Node::read(&self.tree.join(path), meta)?;
         // On the landlock tier the command knows the workspace by its copy's path.

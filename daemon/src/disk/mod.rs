@@ -85,13 +85,34 @@ pub fn remove(path: &Path) -> io::Result<()> {
     match lstat(path)? {
         None => Ok(()),
         Some(meta) if !meta.is_dir() => fs::remove_file(path),
-        Some(_) => fs::remove_dir_all(path).or_else(|_| {
-            walk(path, |path, meta| {
-                let _ = meta.is_dir().then(|| set_mode(path, 0o700));
-                true
-            });
+        Some(meta) => {
+            flatten(path, &meta);
             fs::remove_dir_all(path)
-        }),
+        }
+    }
+}
+
+/// Unlocks the folders in `top` and moves the deep ones up, because `remove_dir_all` takes stack and a
+/// descriptor for each level.
+fn flatten(top: &Path, meta: &Metadata) {
+    const LONGEST: usize = 512;
+    let unlock = |folder: &Path, meta: &Metadata| {
+        let _ = (meta.mode() & 0o700 != 0o700).then(|| set_mode(folder, 0o700));
+    };
+    unlock(top, meta);
+    let mut waiting = vec![top.to_owned()];
+    while let Some(folder) = waiting.pop() {
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            let (path, Ok(meta)) = (entry.path(), entry.metadata()) else { continue };
+            unlock(&path, &meta);
+            if path.as_os_str().len() - top.as_os_str().len() <= LONGEST {
+                waiting.push(path);
+            } else if let Ok(name) = crate::ids::random() {
+                let near = top.join(name);
+                waiting.extend(fs::rename(path, &near).map(|()| near));
+            }
+        }
     }
 }
 
@@ -122,4 +143,25 @@ pub fn usage(top: &Path, since: crate::clock::FileTime) -> u64 {
         true
     });
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tree_of_any_depth_is_removed_with_a_small_stack() {
+        let dir = tempfile::tempdir().unwrap();
+        let (top, above) = (dir.path().join("top"), dir.path().join("above"));
+        private_folder(&top.join("locked/inner")).unwrap();
+        set_mode(&top.join("locked"), 0).unwrap();
+        for _ in 0..2000 {
+            fs::create_dir(&above).unwrap();
+            fs::rename(&top, above.join("d")).unwrap();
+            fs::rename(&above, &top).unwrap();
+        }
+        let thread = std::thread::Builder::new().stack_size(160 << 10);
+        thread.spawn(move || remove(&top)).unwrap().join().unwrap().unwrap();
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+    }
 }

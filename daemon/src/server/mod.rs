@@ -27,6 +27,8 @@ const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
 const REST_AFTER_MS: u64 = 30 * 60_000;
 /// No policy lets more requests run at once.
 const MOST_THREADS: usize = 4096;
+/// Room to recurse through the deepest tree that a path can name. Only what is used takes memory.
+const STACK_BYTES: usize = 16 << 20;
 
 /// Why [`serve`] returned.
 #[derive(Debug, PartialEq, Eq)]
@@ -71,8 +73,12 @@ fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
         program,
     });
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime =
-        builder.enable_all().max_blocking_threads(MOST_THREADS).build().cannot("start the runtime")?;
+    let runtime = builder
+        .enable_all()
+        .max_blocking_threads(MOST_THREADS)
+        .thread_stack_size(STACK_BYTES)
+        .build()
+        .cannot("start the runtime")?;
     runtime.block_on(async {
         let (mut tasks, mut own_files) = (JoinSet::new(), Vec::new());
         for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {

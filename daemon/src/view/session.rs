@@ -155,7 +155,15 @@ impl Session<'_> {
             return Ok(None);
         }
         lock(&self.view.state).kept.bytes += written;
+        match self.sort_within(rules, limit) {
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    fn sort_within(&mut self, rules: &Rules<'_>, limit: u64) -> io::Result<Sorted> {
         let mut sorter = Sorter::new(rules, &self.tree)?;
+        sorter.room = limit;
         match &mut self.place {
             Some(Place::Overlay { remade, .. }) => {
                 *remade = layer::sort(&self.tree, &mut sorter, &mut self.unlocked)?
@@ -172,7 +180,7 @@ impl Session<'_> {
             }
             _ => {}
         }
-        sorter.finish(|path| lock(&self.view.state).kept.holds(path)).map(Some)
+        sorter.finish(|path| lock(&self.view.state).kept.holds(path))
     }
 
     /// Keeps the by-products, and with `keeps_edits` all else too. `meanwhile` is what changed in the
