@@ -150,3 +150,11 @@ fn a_command_may_be_longer_than_one_argument() {
     let echoed = fx.portero(&["run", "--grant", &worker, "--", "echo", &word, &word, &word]).ok();
     assert!(echoed.stdout == format!("{word} {word} {word}\n"));
 }
+
+#[test]
+fn output_that_cannot_be_written_is_no_success() {
+    let fx = fixture();
+    let to = |file| fx.bash(&format!("{} run --role reader -c 'echo hi' > {file}", fx.binary.display()));
+    to("/dev/null").ok();
+    to("/dev/full").exits(1).says("No space left");
+}

@@ -137,11 +137,14 @@ pub fn run(args: RunArgs) -> Result<u8, Failure> {
     let answer = connect::exchange(socket, &Envelope::new(caller, request), &descriptors, |connection| {
         streams.next_reply(connection)
     });
-    streams.finish();
+    let relayed = streams.finish();
     let (outcome, report) = match answer {
         Ok(done) => {
             done.notes.iter().for_each(|note| say(note));
-            (Ok(done.exit), done.report.unwrap_or_default())
+            // The command wrote to a pipe, so it never learned of this.
+            let lost =
+                relayed.inspect_err(|error| say(&format!("cannot write the command's output: {error}")));
+            (Ok(done.exit.max(lost.is_err().into())), done.report.unwrap_or_default())
         }
         // Whoever reads the report must find one, also for a request that was never admitted.
         Err(failure) => {

@@ -22,6 +22,8 @@ pub struct Streams {
     input: Option<Input>,
     outputs: Vec<Output>,
     signals: Option<SignalFd>,
+    /// Why some output did not reach its target.
+    lost: Option<Errno>,
 }
 
 /// Our stdin, on its way into the command's pipe.
@@ -58,7 +60,7 @@ fn anonymous_pipe_device() -> u64 {
 impl Streams {
     /// Also gives the command's stdin, stdout and stderr.
     pub fn open() -> io::Result<(Self, [OwnedFd; 3])> {
-        let mut streams = Self { input: None, outputs: Vec::new(), signals: None };
+        let mut streams = Self { input: None, outputs: Vec::new(), signals: None, lost: None };
         let stdin = if can_hand_over(&rustix::fs::fstat(stdio::stdin())?) {
             stdio::stdin().try_clone_to_owned()?
         } else {
@@ -103,7 +105,10 @@ impl Streams {
             }
             let ready: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
             let mut streams_ready = ready[2..].iter().copied();
-            self.outputs.retain(|output| streams_ready.next() != Some(true) || output.relay().is_ok());
+            self.outputs.retain(|output| {
+                streams_ready.next() != Some(true)
+                    || output.relay().map_err(|error| self.lost = Some(error)).is_ok()
+            });
             if let (Some(true), Some(input)) = (streams_ready.next(), &mut self.input) {
                 input.relay();
             }
@@ -119,9 +124,10 @@ impl Streams {
     }
 
     /// Passes on the last output, and gives a seekable stdin back what the command did not read.
-    pub fn finish(self) {
+    /// Fails if output was lost, unless its reader had left.
+    pub fn finish(mut self) -> io::Result<()> {
         for output in &self.outputs {
-            while output.relay().is_ok_and(|size| size > 0) {}
+            while output.relay().map_err(|error| self.lost = Some(error)).is_ok_and(|size| size > 0) {}
         }
         if let Some(input) = self.input {
             let unread = rustix::io::ioctl_fionread(&input.reader).unwrap_or(0) + input.pending.len() as u64;
@@ -129,6 +135,9 @@ impl Streams {
                 let _ = rustix::fs::seek(stdio::stdin(), SeekFrom::Current(-(unread as i64)));
             }
         }
+        self.lost
+            .filter(|error| ![Errno::PIPE, Errno::CONNRESET].contains(error))
+            .map_or(Ok(()), |error| Err(error.into()))
     }
 }
 
