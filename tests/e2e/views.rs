@@ -152,3 +152,14 @@ fn a_repository_inside_the_workspace_has_ignore_rules_of_its_own() {
     fx.run(&worker, "touch vendor/made vendor/kept.log; git -C vendor diff").ok();
     fx.run(&worker, "echo 2 > vendor/kept.log").held("surface");
 }
+
+#[test]
+fn a_held_command_costs_a_copy_only_the_by_products_that_it_rewrote() {
+    let fx = fixture().on_tier("landlock");
+    let worker = fx.worker("src/");
+    fx.run(&worker, "mkdir build; echo 1 > build/lib").ok();
+    fx.run(&worker, "mkdir -p build/cache/a; touch build/cache/a/b stray").held("surface");
+    assert_eq!(fx.run(&worker, "find build").ok().lacks("private").stdout, "build\nbuild/lib\n");
+    fx.run(&worker, "touch build/another stray; echo 2 > build/lib").held("surface");
+    fx.run(&worker, "test -e build").exits(1).says("your private build went");
+}

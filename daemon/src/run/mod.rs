@@ -172,6 +172,13 @@ impl Run<'_, '_> {
         let before = view.edits();
         let Some(mut ended) = launch.run(self.call, &session, client)? else { return Ok(false) };
         session.set_mount(ended.remains.take_mount());
+        let dropped = view.take_dropped();
+        if !dropped.is_empty() {
+            self.call.notes.push(format!(
+                "your private {} went with an earlier command that changed it and did not land",
+                list(dropped)
+            ));
+        }
         let lost = std::mem::take(&mut session.lost);
         let is_cut = self.take_in(ended, &lost, &loan);
         let keeps_edits = self.call.role.writes == Writes::Copy;

@@ -36,8 +36,15 @@ fn stamp(meta: &Metadata) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one((meta.ino(), meta.mode(), content)) | 1
 }
 
-/// What a command did to a copy, each folder before its content. `None` is a deletion.
-pub type Touched = Vec<(RelPath, Option<Metadata>)>;
+/// What a command did to a copy, each folder before its content.
+pub type Touched = Vec<Touch>;
+
+pub struct Touch {
+    pub path: RelPath,
+    /// `None` is a deletion.
+    pub meta: Option<Metadata>,
+    pub is_new: bool,
+}
 
 pub struct Copy {
     pub holder: Arc<Scratch>,
@@ -142,6 +149,17 @@ impl Copy {
         Ok(())
     }
 
+    /// Removes `path`, which a command added, and forgets it.
+    pub fn take_back(&mut self, path: &RelPath) -> io::Result<()> {
+        let above = path.folder().and_then(|folder| find(&mut self.entries, &folder));
+        // What lay in a folder that was taken back is known no more.
+        if let Some(siblings) = above.and_then(|folder| folder.children.as_mut()) {
+            self.trash.discard(&self.dir.join(path))?;
+            siblings.remove(path.name());
+        }
+        Ok(())
+    }
+
     /// What differs from the last look.
     pub fn touched(&mut self, unlocked: &mut Unlocked) -> io::Result<Touched> {
         let mut touched = Touched::new();
@@ -178,8 +196,12 @@ fn compare(
             None => entries.entry(name.as_os_str().into()).or_default(),
         };
         if entry.own != stamp(&meta) {
+            touched.push(Touch {
+                path: folder.child(&name),
+                meta: Some(meta.clone()),
+                is_new: entry.own == 0,
+            });
             (entry.source, entry.own) = (0, stamp(&meta));
-            touched.push((folder.child(&name), Some(meta.clone())));
             unlocked.add(&found.path(), &meta)?;
         }
         if meta.is_dir() {
@@ -191,7 +213,7 @@ fn compare(
     }
     if listed != entries.len() {
         let gone = entries.extract_if(|name, _| full.join(&**name).symlink_metadata().is_err());
-        touched.extend(gone.map(|(name, _)| (folder.child(name), None)));
+        touched.extend(gone.map(|(name, _)| Touch { path: folder.child(name), meta: None, is_new: false }));
     }
     Ok(())
 }

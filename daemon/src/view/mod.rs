@@ -39,6 +39,8 @@ struct State {
     kept: Kept,
     /// Kept paths that the workspace won back, of which nobody has been told.
     lost: Vec<RelPath>,
+    /// Copies: kept paths that went with a command whose changes were not kept, of which nobody has been told.
+    dropped: Vec<RelPath>,
     /// Counts the times that the workspace was seen to change.
     revision: u64,
     /// Overlay: the private layer, which running commands share.
@@ -72,6 +74,11 @@ impl View {
     /// Unmounts what is kept mounted for the next command.
     pub fn rest(&self) {
         lock(&self.state).mounted = None;
+    }
+
+    /// The kept paths that went with earlier commands since the last call.
+    pub fn take_dropped(&self) -> Vec<RelPath> {
+        mem::take(&mut lock(&self.state).dropped)
     }
 
     /// How a verifier's copy differs from the workspace.

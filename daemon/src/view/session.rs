@@ -9,7 +9,7 @@ use std::{io, mem};
 
 use portero_policy::{RelPath, Tier};
 
-use super::copy::{Copy, Touched};
+use super::copy::{Copy, Touch, Touched};
 use super::kept::Kept;
 use super::stack::Stack;
 use super::{State, View, layer};
@@ -147,7 +147,7 @@ impl Session<'_> {
         let written = match &mut self.place {
             Some(Place::Copy { copy, touched }) => {
                 let touched = touched.insert(copy.touched(&mut self.unlocked)?);
-                touched.iter().filter_map(|(_, meta)| meta.as_ref()).map(|meta| meta.blocks() * 512).sum()
+                touched.iter().filter_map(|touch| touch.meta.as_ref()).map(|meta| meta.blocks() * 512).sum()
             }
             _ => disk::usage(&self.tree, 0).saturating_sub(4096),
         };
@@ -170,7 +170,7 @@ impl Session<'_> {
             }
             Some(Place::Copy { touched: Some(touched), .. }) => {
                 let mut skipped: Option<&RelPath> = None;
-                for (path, meta) in touched.iter() {
+                for Touch { path, meta, .. } in touched.iter() {
                     match meta {
                         _ if skipped.is_some_and(|top| path.starts_with(top)) => {}
                         Some(meta) => skipped = (!sorter.present(path, meta)?).then_some(path),
@@ -226,7 +226,7 @@ impl Session<'_> {
             }
             Some(Place::Copy { copy, touched: Some(touched) }) if state.is_current(copy) => {
                 state.kept.add(sorted, keeps_edits, &workspace);
-                touched.retain(|(path, _)| !state.kept.holds(path));
+                touched.retain(|touch| !state.kept.holds(&touch.path));
             }
             _ => return Ok(false),
         }
@@ -235,7 +235,8 @@ impl Session<'_> {
 }
 
 impl Drop for Session<'_> {
-    /// A copy has to be cleaned of what was not kept. A by-product that was half rebuilt goes whole.
+    /// A copy has to be cleaned of what was not kept. A by-product that was half rebuilt goes whole;
+    /// one that only gained files loses just those.
     fn drop(&mut self) {
         let Some(Place::Copy { mut copy, touched }) = self.place.take() else { return };
         let touched = touched.map_or_else(|| copy.touched(&mut self.unlocked), Ok);
@@ -243,9 +244,14 @@ impl Drop for Session<'_> {
         let mut state = lock(&self.view.state);
         match touched {
             Ok(touched) if state.is_current(&copy) => {
-                for (path, _) in touched {
+                for Touch { path, is_new, .. } in touched {
                     let top = path.descent().find(|above| state.kept.tops.contains_key(above));
+                    if is_new && top.as_ref().is_some_and(|top| *top != path) && copy.take_back(&path).is_ok()
+                    {
+                        continue;
+                    }
                     top.iter().for_each(|top| state.kept.forget(top));
+                    state.dropped.extend(top.clone());
                     state.redo.insert(top.unwrap_or(path));
                 }
                 state.idle.push(copy);
