@@ -20,8 +20,17 @@ const ENDINGS: [&str; 12] = [
 /// Or if a part is one of these, which also end innocent words.
 const WORDS: [&str; 10] = ["auth", "cookie", "creds", "dsn", "key", "pass", "pat", "pw", "pwd", "secrets"];
 /// Or if it ends so, in capitals: in lower case these are common in code. The built-in policy withholds such variables.
-const VARIABLE_ENDINGS: [&str; 8] =
-    ["_JWT", "_KEYS", "BEARER", "BW_SESSION", "CONNECTION_STRING", "OP_SESSION", "PASSWORDS", "WEBHOOK_URL"];
+const VARIABLE_ENDINGS: [&str; 9] = [
+    "_JWT",
+    "_KEYS",
+    "BEARER",
+    "BW_SESSION",
+    "CONNECTION_STRING",
+    "OP_SESSION",
+    "PASSWORDS",
+    "SECRETVALUE",
+    "WEBHOOK_URL",
+];
 /// Unless its last part says that the value is only about a secret.
 const ABOUT: [&str; 10] =
     ["count", "dir", "file", "length", "limit", "name", "path", "sock", "stdin", "type"];
@@ -89,7 +98,7 @@ fn after_blanks(text: &str, start: usize) -> usize {
 }
 
 fn is_secret(name: &str) -> bool {
-    if VARIABLE_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+    if name == "TOKENS" || VARIABLE_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
         return true;
     }
     let mut spaced = String::with_capacity(name.len() + 4);

@@ -30,9 +30,22 @@ pub fn find(text: &str, spans: &mut Spans) {
     grant_tokens(text, spans);
     service_tokens(text, spans);
     private_keys(text, spans);
+    database_names(text, spans);
     let mut schemes = text.match_indices("://").map(|(at, _)| at).peekable();
     while let Some(at) = schemes.next() {
         url_password(&text[..schemes.peek().copied().unwrap_or(text.len())], at + 3, spans);
+    }
+}
+
+/// Go's MySQL driver takes `user:password@tcp(host)/name`, with no scheme.
+fn database_names(text: &str, spans: &mut Spans) {
+    let mut from = 0;
+    for (at, _) in text.match_indices("@tcp(") {
+        let start = text[from..at].rfind([' ', '\t', '\n', '"', '\'']).map_or(from, |blank| from + blank + 1);
+        if let Some(colon) = text[start..at].find(':') {
+            mark_expanding(text, start + colon + 1..at, spans);
+        }
+        from = at;
     }
 }
 

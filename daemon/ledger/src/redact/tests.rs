@@ -17,6 +17,7 @@ fn secrets_go_and_the_rest_stays() {
         r#"curl -H "Authorization: Bearer «abc.def»" -H 'X-Api-Key: «k 1»' -H 'Cookie: «a=1; b=2»' x"#,
         "curl -H 'authorization: Basic «dTpw»' -H Proxy-Authorization:«abc» x; ls",
         "echo Authorization: token «abc»; ls",
+        "migrate -database 'me:«pw»@tcp(db:3306)/app' up; TOKENS=«a,b» MAX_TOKENS=5 ls",
         "curl -u me:«pw» x; curl --user='me:«pw»' x",
         "curl -ume:«pw» x; curl -s \\\n  -fsSu me:«pw» x; sort -nu a:b",
         "tool --token \\\n  «abc» x; TOKEN=\\\n«abc» ls; mysql \\\n  -p«pw» app",
