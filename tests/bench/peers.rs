@@ -16,6 +16,10 @@ fn installed(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())
 }
 
+fn has_network() -> bool {
+    std::fs::read_to_string("/proc/net/route").map_or(true, |routes| routes.lines().count() > 1)
+}
+
 pub fn compare(bench: &mut Bench) {
     let mut fx = bench.tree(100_000);
     let worker = gated_worker(&fx);
@@ -36,6 +40,13 @@ pub fn compare(bench: &mut Bench) {
             bench.table.notes.push(format!("{name} was not measured: `{program}` is not on PATH."));
             continue;
         };
+        if program == "codex" && has_network() {
+            bench
+                .table
+                .notes
+                .push(format!("{name} was not measured: an agent client runs only under `unshare --net`."));
+            continue;
+        }
         let peer = |script: &str| {
             let mut command = fx.program(&path);
             command.args(flags.split(' ')).arg(script);
