@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -23,6 +24,33 @@ pub fn home() -> Result<Home, Failure> {
 /// Sends one request to the control socket and waits for its answer.
 pub fn ask(caller: Caller, request: Request) -> Result<Done, Failure> {
     exchange(Socket::Control, &Envelope::new(caller, request), &[], |connection| connection.receive())
+}
+
+/// The same, for a caller that must answer in time whatever the daemon does.
+pub fn ask_within(patience: Duration, caller: Caller, request: Request) -> Result<Done, Failure> {
+    let late = || Failure::gate(format!("timed out: the daemon gave no answer in {} s", patience.as_secs()));
+    let envelope = Envelope::new(caller, request);
+    // A daemon that is listening needs only the socket's own timeouts, which saves starting a thread.
+    if env::var_os("PORTERO_SOCKET").is_none()
+        && let Ok(Some(mut connection)) = running(&home()?, Socket::Control)
+        && connection.stream().set_read_timeout(Some(patience)).is_ok()
+        && connection.stream().set_write_timeout(Some(patience)).is_ok()
+    {
+        match connection.send(&envelope, &[]).and_then(|()| connection.receive()) {
+            Ok(Reply::Done(done)) => return Ok(*done),
+            Ok(Reply::Error { kind, message }) => return Err(Failure { exit: kind.exit_code(), message }),
+            Err(WireError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => return Err(late()),
+            Err(error) => return Err(Failure::gate(format!("the daemon gave no answer ({error})"))),
+            Ok(_) => {}
+        }
+    }
+    let (sender, answer) = mpsc::sync_channel(1);
+    let ask =
+        move || sender.send(exchange(Socket::Control, &envelope, &[], |daemon| daemon.receive())).is_ok();
+    thread::Builder::new()
+        .spawn(ask)
+        .map_err(|error| Failure::gate(format!("cannot start a thread: {error}")))?;
+    answer.recv_timeout(patience).map_err(|_| late())?
 }
 
 /// Sends one request and reads replies with `next` until the last. Notices go to stderr.

@@ -2,7 +2,10 @@
 
 use std::fs;
 use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
 
 /// The git folder of the work tree `top`: `.git`, or where a `.git` file points.
 pub fn folder_of(top: &Path) -> Option<PathBuf> {
@@ -21,8 +24,11 @@ pub fn common_folder(git: &Path) -> PathBuf {
 
 /// A small regular file's text.
 pub fn text_of(path: &Path) -> Option<String> {
-    let mut bytes = Vec::new();
-    crate::disk::open_regular(&path.canonicalize().ok()?).ok()?.take(4 << 20).read_to_end(&mut bytes).ok()?;
+    let size = path.metadata().ok().filter(fs::Metadata::is_file)?.len().min(4 << 20);
+    // It may have become a pipe since, and opening one must not wait.
+    let file = fs::File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path).ok()?;
+    let mut bytes = Vec::with_capacity(size as usize);
+    file.take(size).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 

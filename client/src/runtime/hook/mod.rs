@@ -10,8 +10,6 @@ mod tools;
 
 use std::io::{self, Read};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
 use portero_protocol::agent::{AgentRequest, Decision, Event};
@@ -99,20 +97,9 @@ impl Hook {
             session: self.payload.session_id.clone(),
             event,
         };
-        let (sender, answer) = mpsc::sync_channel(1);
-        thread::Builder::new()
-            .spawn(move || sender.send(connect::ask(caller, Request::Agent(Box::new(request)))).is_ok())
-            .map_err(|error| format!("cannot start a thread: {error}"))?;
-        let seconds = std::env::var("PORTERO_HOOK_TIMEOUT")
-            .ok()
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(DEADLINE_SECONDS);
-        let done = answer.recv_timeout(Duration::from_secs(seconds)).map_err(|error| match error {
-            mpsc::RecvTimeoutError::Timeout => {
-                format!("timed out: the daemon gave no answer in {seconds} s")
-            }
-            mpsc::RecvTimeoutError::Disconnected => "the hook crashed".into(),
-        })?;
+        let seconds = std::env::var("PORTERO_HOOK_TIMEOUT").ok().and_then(|text| text.parse().ok());
+        let patience = Duration::from_secs(seconds.unwrap_or(DEADLINE_SECONDS).max(1));
+        let done = connect::ask_within(patience, caller, Request::Agent(Box::new(request)));
         let decision = done.map_err(|failure| failure.message)?.data;
         serde_json::from_value(decision).map_err(|error| format!("the daemon's answer is malformed: {error}"))
     }
