@@ -30,6 +30,7 @@ pub struct Gate {
     pub holds: Holds,
     pub trash: Trash,
     pub launcher: Launcher,
+    pub spare_cell: crate::run::SpareCell,
     pub grant_numbers: Mutex<Counter>,
     /// Why this machine gives no user namespaces, once that is known.
     pub no_namespaces: OnceLock<String>,
@@ -56,6 +57,7 @@ impl Gate {
             request_numbers: counter("requests.json")?,
             journals: state.join("journal"),
             ledger: ledger.into(),
+            spare_cell: Default::default(),
             no_namespaces: OnceLock::new(),
             stopping: AtomicBool::new(false),
             home,
@@ -220,6 +222,7 @@ impl Gate {
     /// Called once no request is left.
     pub fn shut_down(&self) {
         self.grants.shut_down();
+        self.spare_cell.clear();
         for counter in [&self.grant_numbers, &self.request_numbers] {
             let _ = lock(counter).close();
         }

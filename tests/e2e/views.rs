@@ -46,6 +46,18 @@ fn a_mount_that_serves_the_next_command_carries_nothing_over() {
 }
 
 #[test]
+fn grants_that_last_for_one_command_share_nothing() {
+    let fx = fixture();
+    for _ in 0..3 {
+        fx.run_with(
+            &["--role", "verifier"],
+            "set -C; for file in ~/left ${TMPDIR:-/tmp}/left left; do echo > $file || exit; done",
+        )
+        .ok();
+    }
+}
+
+#[test]
 fn a_workspace_that_was_made_anew_is_the_one_that_commands_see() {
     let fx = fixture();
     let worker = fx.worker("src/");

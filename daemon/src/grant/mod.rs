@@ -103,6 +103,10 @@ impl Grant {
             .clone()
     }
 
+    pub fn drop_views(&self) {
+        lock(&self.views).clear();
+    }
+
     /// The view that its commands have used, on the strongest tier if on several.
     pub fn used_view(&self) -> Option<Arc<View>> {
         let views = lock(&self.views);

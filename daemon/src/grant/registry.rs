@@ -117,7 +117,7 @@ impl Registry {
         let _admission = lock(&self.admission);
         let updated = grant.update(|record| record.state = State::Closed);
         grant.rest();
-        lock(&grant.views).clear();
+        grant.drop_views();
         grant.forget_history();
         if !holds_something {
             lock(&self.grants).retain(|_, other| other.id != grant.id);

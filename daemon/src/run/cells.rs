@@ -19,6 +19,16 @@ pub struct Cells {
     announced: Mutex<Option<Tier>>,
 }
 
+/// A cell that no command has used, for the next grant that lasts for one request.
+#[derive(Default)]
+pub struct SpareCell(Mutex<Option<Slot>>);
+
+impl SpareCell {
+    pub fn clear(&self) {
+        lock(&self.0).take();
+    }
+}
+
 struct Slot {
     cell: Arc<Cell>,
     made_for: Basis,
@@ -56,9 +66,22 @@ impl Call<'_> {
 
     /// Gets ready for the grant's next command, whose own attempt reports any error.
     pub fn prepare(&self) {
-        if let Ok((tier, _, cell)) = self.find_confinement() {
+        if !self.grant.is_lasting() {
+            // If its command was held, its record stays, but nothing will run under it again.
+            self.grant.drop_views();
+            self.prepare_spare();
+        } else if let Ok((tier, _, cell)) = self.find_confinement() {
             cell.prepare();
             self.grant.view(tier, false, &self.gate.trash).prepare();
+        }
+    }
+
+    /// One command with grant flags is often followed by another, which gets a fresh cell like this one's.
+    fn prepare_spare(&self) {
+        let used = lock(&self.grant.cells.slots).drain().next();
+        if let Some((_, Slot { cell, made_for, .. })) = used {
+            let mut spare = lock(&self.gate.spare_cell.0);
+            *spare = self.new_slot(cell.spec().clone(), made_for).ok();
         }
     }
 
@@ -127,26 +150,33 @@ impl Call<'_> {
             &self.gate.exe,
             &own,
         );
+        let fits = |slot: &Slot| {
+            let spec = slot.cell.spec();
+            (spec.tier, spec.workspace.as_path(), &spec.exposure) == (tier, self.root(), &exposure)
+                && (slot.made_for.workspace, &slot.made_for.mount) == (made_for.workspace, &made_for.mount)
+        };
         // Most edits of a policy leave the sandbox as it is, and a server in it keeps its loopback.
-        if let Some(slot) = slots.get_mut(&tier)
-            && slot.cell.spec().exposure == exposure
-            && (slot.made_for.workspace, &slot.made_for.mount) == (made_for.workspace, &made_for.mount)
-        {
-            slot.made_for = made_for;
-            return Ok(slot.cell.clone());
+        let mut found = slots.remove(&tier).filter(fits);
+        if found.is_none() {
+            self.grant.network.close();
+            found = (!self.grant.is_lasting())
+                .then(|| lock(&self.gate.spare_cell.0).take_if(|spare| fits(spare)))
+                .flatten();
         }
-        slots.remove(&tier);
-        self.grant.network.close();
+        let slot = match found {
+            Some(slot) => Slot { made_for, ..slot },
+            None => {
+                let name = if tier == Confinement::Landlock { "landlock-cell" } else { "cell" };
+                let scratch = self.grant.dir.join(name);
+                self.new_slot(CellSpec { tier, workspace: self.root().into(), scratch, exposure }, made_for)?
+            }
+        };
+        Ok(slots.entry(tier).or_insert(slot).cell.clone())
+    }
+
+    fn new_slot(&self, mut spec: CellSpec, made_for: Basis) -> portero_sandbox::Result<Slot> {
         let once = (!self.grant.is_lasting()).then(|| self.gate.trash.reserve());
-        let name = if tier == Confinement::Landlock { "landlock-cell" } else { "cell" };
-        let scratch = once.as_deref().map_or_else(|| self.grant.dir.join(name), PathBuf::from);
-        let cell = Arc::new(self.gate.launcher.cell(CellSpec {
-            tier,
-            workspace: self.root().into(),
-            scratch,
-            exposure,
-        })?);
-        slots.insert(tier, Slot { cell: cell.clone(), made_for, _scratch: once });
-        Ok(cell)
+        spec.scratch = once.as_deref().map_or(spec.scratch, PathBuf::from);
+        Ok(Slot { cell: self.gate.launcher.cell(spec)?.into(), made_for, _scratch: once })
     }
 }

@@ -22,7 +22,7 @@ use crate::clock;
 use crate::error::{Context, Error, Result};
 use crate::words::list;
 pub use baseline::Ready;
-pub use cells::Cells;
+pub use cells::{Cells, SpareCell};
 use launch::{Ended, Launch};
 use lend::Loan;
 

@@ -42,8 +42,7 @@ impl Server {
         drop((active, next.as_mut().map(|call| call.busy.take())));
         let _ = client.send(&reply, &[]);
         drop(client);
-        if let Some(mut call) = next.filter(|call| call.grant.is_lasting() && call.role.runs != Runs::Nothing)
-        {
+        if let Some(mut call) = next.filter(|call| call.role.runs != Runs::Nothing) {
             call.remains.clear();
             call.prepare();
         }

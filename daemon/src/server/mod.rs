@@ -149,6 +149,7 @@ async fn keep_house(server: Arc<Server>) {
         let worker = server.clone();
         let chores = spawn_blocking(move || {
             worker.gate.expire_grants();
+            worker.gate.spare_cell.clear();
             worker.gate.grants.rest_unused_since(clock::now_ms().saturating_sub(REST_AFTER_MS));
         });
         let _ = chores.await;
