@@ -34,7 +34,7 @@ pub fn large_tree(bench: &mut Bench) {
     }
     let fx = bench.tree(100_000);
     let worker = gated_worker(&fx);
-    let search = "grep -r needle . --exclude-dir=.git; true";
+    let search = "grep -r needle . --exclude-dir=.git; test $? = 1";
     for (work, mut ours, (name, script), target) in [
         ("`git status`", gated(&fx, &worker, "git status"), ("bare", "git status"), 2.0),
         ("`grep -r`", gated(&fx, &worker, search), ("bare", search), 2.0),
@@ -53,11 +53,12 @@ pub fn large_tree(bench: &mut Bench) {
         );
         bench.table.ratio(&format!("{work} on 100,000 files"), &ours, (name, &theirs), Some(target));
     }
-    after_an_edit(bench, &fx, &worker);
+    after_an_edit(bench, &fx, &worker, ("`git status`", "git status"));
+    after_an_edit(bench, &fx, &worker, ("`grep -r`", search));
 }
 
 /// After an edit the view is mounted anew, and every lookup in it is cold.
-fn after_an_edit(bench: &mut Bench, fx: &portero_tests::Fixture, worker: &str) {
+fn after_an_edit(bench: &mut Bench, fx: &portero_tests::Fixture, worker: &str, (work, script): (&str, &str)) {
     let edited = |mut command: std::process::Command| {
         fx.write("src/b.py", "B = 2\n");
         time(&mut command)
@@ -66,9 +67,9 @@ fn after_an_edit(bench: &mut Bench, fx: &portero_tests::Fixture, worker: &str) {
         bench.scaled(11),
         1,
         SETTLE,
-        [&mut || edited(gated(fx, worker, "git status")), &mut || edited(bare(fx, "git status"))],
+        [&mut || edited(gated(fx, worker, script)), &mut || edited(bare(fx, script))],
     );
-    bench.table.ratio("`git status` on them, right after an edit", &ours, ("bare", &theirs), Some(2.0));
+    bench.table.ratio(&format!("{work} on them, right after an edit"), &ours, ("bare", &theirs), Some(2.0));
 }
 
 pub fn stream(bench: &mut Bench) {
