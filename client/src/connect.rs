@@ -58,10 +58,22 @@ pub fn exchange(
     socket: Socket,
     envelope: &Envelope,
     descriptors: &[BorrowedFd<'_>],
+    next: impl FnMut(&mut Connection) -> Result<Reply, WireError>,
+) -> Result<Done, Failure> {
+    exchange_after(|| (), socket, envelope, descriptors, next)
+}
+
+/// The same, with `connected` called just before the request is sent.
+pub fn exchange_after(
+    connected: impl Fn(),
+    socket: Socket,
+    envelope: &Envelope,
+    descriptors: &[BorrowedFd<'_>],
     mut next: impl FnMut(&mut Connection) -> Result<Reply, WireError>,
 ) -> Result<Done, Failure> {
     for _ in 0..5 {
         let mut connection = open(socket)?;
+        connected();
         // A daemon that refuses the connection closes it early, and its reason is still there to read.
         match connection.send(envelope, descriptors) {
             Ok(()) | Err(WireError::Closed) => {}

@@ -76,6 +76,7 @@ fn the_whole_tree_ends_with_the_shim_the_clock_or_the_daemon() {
     wait_until("both sleep", || processes_with(&format!("sleep\0{mark}")) == 2);
     command.kill().and_then(|()| command.wait()).unwrap();
     wait_until("the tree ends with the shim", is_gone);
+    wait_until("that is recorded", || fx.portero(&["audit", "--json"]).stdout.contains("interrupted"));
 
     let timed_out =
         fx.run_with(&["--grant", &worker, "--timeout", "0.3"], &script).exits(124).says("timed out");

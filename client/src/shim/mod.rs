@@ -134,9 +134,13 @@ pub fn run(args: RunArgs) -> Result<u8, Failure> {
     let broken = |error| Failure::gate(format!("cannot pass on the standard streams: {error}"));
     let (mut streams, ends) = Streams::open().map_err(broken)?;
     let descriptors = ends.each_ref().map(std::os::fd::AsFd::as_fd);
-    let answer = connect::exchange(socket, &Envelope::new(caller, request), &descriptors, |connection| {
-        streams.next_reply(connection)
-    });
+    let answer = connect::exchange_after(
+        streams::hold_signals,
+        socket,
+        &Envelope::new(caller, request),
+        &descriptors,
+        |connection| streams.next_reply(connection),
+    );
     let relayed = streams.finish();
     let (outcome, report) = match answer {
         Ok(done) => {

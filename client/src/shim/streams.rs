@@ -141,11 +141,18 @@ impl Streams {
     }
 }
 
-/// Takes over the signals that a command may want to handle. Any other that ends the shim ends it too.
+/// The signals that a command may want to handle. Any other that ends the shim ends it too.
+fn passed_signals() -> SigSet {
+    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT].into_iter().collect()
+}
+
+/// From now on they wait to be passed on. This must come before the command can start.
+pub fn hold_signals() {
+    let _ = passed_signals().thread_block();
+}
+
 fn catch_signals() -> io::Result<SignalFd> {
-    let set: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT].into_iter().collect();
-    set.thread_block()?;
-    Ok(SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+    Ok(SignalFd::with_flags(&passed_signals(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
 }
 
 impl Input {

@@ -16,9 +16,10 @@ use rustix::process::{
 use crate::disk;
 use crate::error::{Context, Error, Result};
 
-/// Leaves the caller's session and closes its stray descriptors, which would keep its pipes open.
+/// Leaves the caller's session and signal mask, and closes its stray descriptors, which would keep its pipes open.
 pub fn detach() {
     let _ = rustix::process::setsid();
+    let _ = nix::sys::signal::SigSet::empty().thread_set_mask();
     let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let numbers: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     for number in numbers.into_iter().filter(|&number| number > 2) {
