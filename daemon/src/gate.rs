@@ -16,7 +16,7 @@ use crate::clock;
 use crate::disk::Trash;
 use crate::error::{Context, Error, Result, lock};
 use crate::grant::{Effects, Grant, Holds, Registry, State};
-use crate::ids::{self, Counter};
+use crate::ids::Counter;
 
 /// A landing of more files than this keeps their old contents, for `undo`, but no second copy of the new.
 const KEEP_NEW_UP_TO: usize = 1000;
@@ -156,7 +156,7 @@ impl Gate {
         entry: Entry,
         effects: Effects,
     ) -> Result<()> {
-        let id = ids::random().cannot("name the landing")?;
+        let id = change::landing_id().cannot("name the landing")?;
         let blobs = grant.blobs();
         let keep_old = (grant.is_lasting() && !effects.steps.is_empty()).then_some(blobs.as_path());
         for step in

@@ -15,6 +15,7 @@ fn a_secret_is_hidden_from_the_very_next_request() {
             "mkdir -p a/b/c; echo $S > a/b/c/.envrc",
             "mkdir ~/d; echo $S > ~/d/.env; mv ~/d moved; mv moved docs/again",
             "printf '%s\\n' \"$KEY\" $S > public.pem",
+            "mkdir .portero-landing-x; echo $S > .portero-landing-x/.env",
             "ln .env docs/alias",
             "mkdir new; ln .env new/alias; mv new/alias new/renamed",
             "echo $S > docs/plain; ln -s plain docs/.env",

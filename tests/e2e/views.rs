@@ -41,6 +41,11 @@ fn a_mount_that_serves_the_next_command_carries_nothing_over() {
         fx.run(&worker, passing);
         assert_eq!(fx.run(&worker, LIST).ok().stdout, fx.bash(LIST).stdout, "after {passing}");
     }
+    let fx = fx.on_tier("overlay");
+    fx.run(&worker, "python3 -c 'import os; os.setxattr(\".\", \"user.left\", b\"1\")'").ok();
+    fx.run(&worker, "python3 -c 'import os; print(os.listxattr(\".\"))'").ok().prints("[]");
+    fx.run(&worker, "touch -d 2001-01-01 .").ok();
+    fx.run(&worker, "stat -c %y .").ok().lacks("2001-01-01");
     fx.write("absent", "");
     fx.run(&worker, "test -e absent").ok();
 }
@@ -48,6 +53,10 @@ fn a_mount_that_serves_the_next_command_carries_nothing_over() {
 #[test]
 fn grants_that_last_for_one_command_share_nothing() {
     let fx = fixture();
+    for name in ["first", "second"] {
+        fx.write(fx.home.join(".gitconfig"), format!("[user]\nname = {name}\n"));
+        fx.run_with(&["--role", "reader"], "git config user.name").ok().prints(name);
+    }
     for _ in 0..3 {
         fx.run_with(
             &["--role", "verifier"],

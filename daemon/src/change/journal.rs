@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use portero_policy::{RelPath, decode};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -20,9 +21,22 @@ use crate::disk::{self, stored};
 
 const PREFIX: &str = ".portero-landing-";
 
-/// Whether `name` is one under which a landing stages a file.
-pub fn is_staging_name(name: &OsStr) -> bool {
+/// Starts the id of each landing of this daemon's.
+static OWN: LazyLock<String> =
+    LazyLock::new(|| format!("{:x}{:x}", crate::clock::now_ms(), std::process::id()));
+
+pub fn landing_id() -> io::Result<String> {
+    Ok(format!("{}{:.16}", *OWN, crate::ids::random()?))
+}
+
+/// Whether `name` is of the kind that landings use, so that no command may make it.
+pub fn is_reserved_name(name: &OsStr) -> bool {
     name.as_bytes().starts_with(PREFIX.as_bytes())
+}
+
+/// Whether this daemon stages a file under `name`, which is gone again in a moment.
+pub fn is_staging_name(name: &OsStr) -> bool {
+    name.as_bytes().strip_prefix(PREFIX.as_bytes()).is_some_and(|id| id.starts_with(OWN.as_bytes()))
 }
 
 /// One rename in the workspace. Whole folders move at once.

@@ -8,7 +8,7 @@ mod node;
 mod rules;
 mod sort;
 
-pub use journal::{Journal, is_staging_name};
+pub use journal::{Journal, is_reserved_name, is_staging_name, landing_id};
 pub use landing::{Landing, Plan};
 pub use node::{Node, Root, Source, Step};
 pub use rules::{Cleared, Objection, Rules};

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use portero_policy::{Authority, ChangeKind, Policy, RelPath, Role, SecretName, Surface, Writes, decode};
 use serde::{Deserialize, Serialize};
 
-use super::{Node, Root, Step, is_staging_name};
+use super::{Node, Root, Step, is_reserved_name};
 use crate::clock::{FileTime, changed_at};
 use crate::workspace::{Changed, Ignores, Secrets, Workspace, carries_settings, is_secret_file};
 
@@ -77,7 +77,7 @@ impl<'a> Rules<'a> {
         self.policy.is_protected(path)
             || self.is_secret(path, content)
             || self.authority.doc.as_ref() == Some(path)
-            || path.iter().any(is_staging_name)
+            || path.iter().any(is_reserved_name)
             || self.secrets.is_linked_setting(&self.workspace.root, self.policy, path)
     }
 

@@ -1,13 +1,15 @@
 //! Which tier a command gets, and the sandbox that a grant keeps for it.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use portero_policy::Tier;
-use portero_sandbox::{Cell, CellSpec, Confinement};
+use portero_sandbox::{Cell, CellSpec, Confinement, Exposure};
 
 use crate::call::Call;
+use crate::clock::{FileTime, changed_at};
 use crate::disk::Scratch;
 use crate::error::{Error, Result, lock};
 use crate::host;
@@ -21,7 +23,16 @@ pub struct Cells {
 
 /// A cell that no command has used, for the next grant that lasts for one request.
 #[derive(Default)]
-pub struct SpareCell(Mutex<Option<Slot>>);
+pub struct SpareCell(Mutex<Option<(Slot, Configs)>>);
+
+/// The configuration files that a cell copies when it is made, each with its inode and change time.
+type Configs = Vec<(PathBuf, Option<(u64, FileTime)>)>;
+
+fn configs(exposure: &Exposure) -> Configs {
+    let stamp = |file: &PathBuf| file.metadata().ok().map(|meta| (meta.ino(), changed_at(&meta)));
+    let files = exposure.configs.iter().flat_map(|pattern| portero_sandbox::expand(pattern));
+    files.map(|file| (file.clone(), stamp(&file))).collect()
+}
 
 impl SpareCell {
     pub fn clear(&self) {
@@ -81,7 +92,8 @@ impl Call<'_> {
         let used = lock(&self.grant.cells.slots).drain().next();
         if let Some((_, Slot { cell, made_for, .. })) = used {
             let mut spare = lock(&self.gate.spare_cell.0);
-            *spare = self.new_slot(cell.spec().clone(), made_for).ok();
+            let copied = configs(&cell.spec().exposure);
+            *spare = self.new_slot(cell.spec().clone(), made_for).ok().map(|slot| (slot, copied));
         }
     }
 
@@ -159,9 +171,12 @@ impl Call<'_> {
         let mut found = slots.remove(&tier).filter(fits);
         if found.is_none() {
             self.grant.network.close();
-            found = (!self.grant.is_lasting())
-                .then(|| lock(&self.gate.spare_cell.0).take_if(|spare| fits(spare)))
-                .flatten();
+        }
+        if found.is_none() && !self.grant.is_lasting() {
+            let spare = lock(&self.gate.spare_cell.0).take();
+            found = spare
+                .filter(|(slot, copied)| fits(slot) && *copied == configs(&exposure))
+                .map(|(slot, _)| slot);
         }
         let slot = match found {
             Some(slot) => Slot { made_for, ..slot },

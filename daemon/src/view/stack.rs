@@ -8,7 +8,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fs, io};
+
+use rustix::io::Errno;
 
 use crate::disk::{self, Scratch, Trash};
 
@@ -17,14 +20,33 @@ pub struct Stack {
     run: Scratch,
     /// Above the workspace, the topmost first.
     pub layers: Vec<Arc<Scratch>>,
-    /// The upper folder's mode and owner, which the view's top shows.
-    top: (u32, u32, u32),
+    /// The upper folder, which the view's top shows.
+    top: Looks,
     mount: Option<OwnedFd>,
     trash: Trash,
 }
 
-fn looks(folder: &Path) -> io::Result<(u32, u32, u32)> {
-    folder.metadata().map(|meta| (meta.mode(), meta.uid(), meta.gid()))
+/// All that a command can change of a folder itself.
+#[derive(PartialEq)]
+struct Looks {
+    mode_and_owner: (u32, u32, u32),
+    modified: SystemTime,
+    attributes: Vec<Vec<u8>>,
+}
+
+fn looks(folder: &Path) -> io::Result<Looks> {
+    let (meta, mut names) = (folder.metadata()?, [0; 1024]);
+    let size = rustix::fs::listxattr(folder, &mut names[..])
+        .or_else(|error| if error == Errno::NOTSUP { Ok(0) } else { Err(error) })?;
+    // Mounting sets some of its own.
+    let names = names[..size]
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty() && !name.starts_with(b"user.overlay."));
+    Ok(Looks {
+        mode_and_owner: (meta.mode(), meta.uid(), meta.gid()),
+        modified: meta.modified()?,
+        attributes: names.map(Into::into).collect(),
+    })
 }
 
 impl Stack {
