@@ -1,6 +1,6 @@
 //! `portero daemon`: the one place where the client touches the daemon's code.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -69,12 +69,14 @@ fn ask_running(home: &Home, request: Request) -> Result<Option<serde_json::Value
 
 fn stop(home: &Home) -> Result<u8, Failure> {
     let deadline = Instant::now() + connect::PATIENCE;
-    let mut asked = false;
+    let mut leaving = None;
     while connect::is_alive(home) {
-        if asked && connect::running(home, Socket::Control).is_ok_and(|next| next.is_some()) {
-            break; // Another request has started a new one.
+        match &leaving {
+            None => leaving = ask_running(home, Request::Stop {})?.map(|answer| answer["pid"].to_string()),
+            // Another request has started a new one.
+            Some(pid) if fs::read_to_string(home.lock()).is_ok_and(|holder| holder != *pid) => break,
+            Some(_) => {}
         }
-        asked = asked || ask_running(home, Request::Stop {})?.is_some();
         if Instant::now() > deadline {
             return Err(Failure::gate(format!("the daemon does not stop; see {}", home.log().display())));
         }

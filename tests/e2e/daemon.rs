@@ -57,6 +57,18 @@ fn grants_and_held_changes_outlive_a_restart() {
 }
 
 #[test]
+fn stop_returns_only_once_the_daemon_is_gone() {
+    let fx = fixture();
+    for _ in 0..30 {
+        fx.portero(&["daemon", "start"]).ok();
+        let lock = std::fs::File::open(fx.gate.join("state/daemon.lock")).unwrap();
+        fx.portero(&["daemon", "stop"]).ok();
+        lock.try_lock_shared().unwrap();
+        lock.unlock().unwrap();
+    }
+}
+
+#[test]
 fn garbage_gets_an_error_from_a_daemon_that_stays_up() {
     let fx = fixture();
     let (worker, pid) = (fx.worker("src/"), fx.daemon_pid());

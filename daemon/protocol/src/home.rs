@@ -81,7 +81,7 @@ impl Home {
         self.state.join("policy")
     }
 
-    /// Locked by the daemon for as long as it lives.
+    /// Locked by the daemon for as long as it lives. It holds that process's id.
     pub fn lock(&self) -> PathBuf {
         self.state.join("daemon.lock")
     }

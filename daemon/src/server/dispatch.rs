@@ -144,7 +144,7 @@ impl Server {
             }
             Request::Stop {} => {
                 self.stop.notify_one();
-                Ok(Done::default())
+                Ok(Done::data(&serde_json::json!({ "pid": std::process::id() })))
             }
             Request::Signal { .. } => Err(Error::usage("a signal can only follow a `run` on its connection")),
         }

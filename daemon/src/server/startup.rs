@@ -62,6 +62,8 @@ pub fn take_lock(home: &Home) -> Result<Option<File>> {
         let _ = lock.unlock();
         thread::sleep(Duration::from_micros(500));
     }
+    // Only `daemon stop` reads this, and a full disk must not keep the daemon from recovering.
+    let _ = fs::write(home.lock(), std::process::id().to_string());
     Ok(Some(lock))
 }
 
