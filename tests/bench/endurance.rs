@@ -49,8 +49,10 @@ pub fn memory(bench: &mut Bench) {
     );
 }
 
+/// The size of the state's top folders themselves is left out: ext4 never shrinks a folder's list of names.
 fn state_kb(fx: &Fixture) -> f64 {
-    fx.bash("du -sk \"$PORTERO_HOME/state\" | cut -f1").stdout.trim().parse().unwrap()
+    let sizes = fx.bash("find \"$PORTERO_HOME/state\" -mindepth 2 -printf '%k\\n'").stdout;
+    sizes.lines().map(|size| size.parse::<f64>().unwrap()).sum()
 }
 
 pub fn kills(bench: &mut Bench) {

@@ -27,11 +27,11 @@ pub fn compare(bench: &mut Bench) {
         .write(fx.home.join(".srt-settings.json"), SRT_SETTINGS);
     fx.set("PATH", std::env::var_os("PATH").unwrap());
     for (name, program, flags) in [
-        // It has no globs, so it hides only the secret that is named.
+        // It has no globs, so it hides only the secret that is named. `@` is the project.
         (
             "sandlock",
             "sandlock",
-            "run -r /usr -r /bin -r /lib -r /lib64 -r /etc -r . -w src --fs-deny .env -- bash -c",
+            "run -r /usr -r /bin -r /lib -r /lib64 -r /etc -r @ -w @/src --fs-deny @/.env -- bash -c",
         ),
         ("Codex's sandbox", "codex", "sandbox -- bash -c"),
         ("sandbox-runtime", "srt", "-c"),
@@ -49,7 +49,9 @@ pub fn compare(bench: &mut Bench) {
         }
         let peer = |script: &str| {
             let mut command = fx.program(&path);
-            command.args(flags.split(' ')).arg(script);
+            command
+                .args(flags.split(' ').map(|flag| flag.replace('@', fx.project.to_str().unwrap())))
+                .arg(script);
             command
         };
         let tried = portero_tests::Outcome::from(peer("cat .env README.md").output().unwrap());
