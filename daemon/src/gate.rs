@@ -82,7 +82,7 @@ impl Gate {
             }
             if counts {
                 let effects =
-                    serde_json::from_value(journal.intent.effects.clone()).cannot("read the journal")?;
+                    serde_json::from_str(journal.intent.effects.get()).cannot("read the journal")?;
                 self.apply(&id, effects, true)?;
             }
             let outcome = if counts { "finished" } else { "taken back" };
@@ -165,7 +165,7 @@ impl Gate {
             source.keep(&step.path, &step.new, &blobs).cannot("keep the new content")?;
         }
         let entry = Entry { landing: Some(id.clone()), changes: change::changes(steps.steps()), ..entry };
-        let stored = serde_json::to_value(&effects).cannot("write the journal")?;
+        let stored = serde_json::value::to_raw_value(&effects).cannot("write the journal")?;
         let plan =
             Plan { id: &id, workspace: &grant.workspace.root, steps, source, keep_old, effects: stored };
         Landing::apply(&self.journals, plan)?

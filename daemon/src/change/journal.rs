@@ -63,7 +63,7 @@ pub struct Intent {
     pub moves: Vec<Move>,
     pub modes: Vec<FolderMode>,
     /// What the grant has to remember once the landing counts.
-    pub effects: serde_json::Value,
+    pub effects: Box<serde_json::value::RawValue>,
 }
 
 /// Tells a file from its replacement, and from itself after an edit. A rename does not change it.

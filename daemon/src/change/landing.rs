@@ -23,7 +23,7 @@ pub struct Plan<'a> {
     pub source: Source<'a>,
     /// The folder that keeps the old contents, for `undo`.
     pub keep_old: Option<&'a Path>,
-    pub effects: serde_json::Value,
+    pub effects: Box<serde_json::value::RawValue>,
 }
 
 /// A landing whose files are in place. Dropping it without `commit` takes it back.

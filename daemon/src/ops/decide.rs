@@ -206,6 +206,7 @@ pub fn close(gate: &Gate, grant: &Grant) -> Result<Done> {
     let held = gate.free(grant)?;
     drop(landing);
     gate.trash.flush();
+    portero_sandbox::release_memory();
     let waiting =
         (!held.is_empty()).then(|| format!("still held, until you approve or decline: {}", list(held)));
     Ok(Done { notes: waiting.into_iter().collect(), ..Done::text(format!("closed {}\n", grant.id)) })

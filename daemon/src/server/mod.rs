@@ -151,6 +151,7 @@ async fn keep_house(server: Arc<Server>) {
             worker.gate.expire_grants();
             worker.gate.spare_cell.clear();
             worker.gate.grants.rest_unused_since(clock::now_ms().saturating_sub(REST_AFTER_MS));
+            portero_sandbox::release_memory();
         });
         let _ = chores.await;
         tokio::time::sleep(Duration::from_secs(60)).await;
