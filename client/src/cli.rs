@@ -2,9 +2,12 @@
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::Failure;
+use crate::commands::{audit, daemon, doctor, manual, parent, policy};
+use crate::failure::Failure;
+use crate::runtimes::{hook, init};
+use crate::shim;
 
 /// Holds coding subagents to their role.
 ///
@@ -12,7 +15,7 @@ use crate::Failure;
 /// them lie inside the grant's surface.
 #[derive(Parser)]
 #[command(name = "portero", version, after_help = AFTER_HELP)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -24,71 +27,71 @@ Exit codes: the command's own; 126 denied or held; 124 timed out; 125 the gate f
 #[derive(Subcommand)]
 enum Command {
     /// Give a subagent a role and a task's authority; prints the token
-    Grant(crate::parent::GrantArgs),
+    Grant(parent::GrantArgs),
     /// Run a command through the gate
-    Run(crate::shim::RunArgs),
+    Run(shim::RunArgs),
     /// Print a file
-    Read(crate::shim::tools::ReadArgs),
+    Read(shim::tools::ReadArgs),
     /// Search the workspace's files
-    Grep(crate::shim::tools::GrepArgs),
+    Grep(shim::tools::GrepArgs),
     /// List the files that match a pattern
-    Glob(crate::shim::tools::GlobArgs),
+    Glob(shim::tools::GlobArgs),
     /// Say how a command would be judged, and run nothing
-    Explain(crate::shim::tools::ExplainArgs),
+    Explain(shim::tools::ExplainArgs),
     /// List grants, and what waits for a decision
-    Status(crate::parent::StatusArgs),
+    Status(parent::StatusArgs),
     /// Show what a grant has landed, or what a held request would
-    Diff(crate::parent::DiffArgs),
+    Diff(parent::DiffArgs),
     /// Land a held request's changes, and add their paths to the surface
-    Approve(crate::parent::Decision),
+    Approve(parent::Decision),
     /// Drop a held request's changes
-    Decline(crate::parent::Decision),
+    Decline(parent::Decision),
     /// Widen a grant, on the record
-    Amend(crate::parent::AmendArgs),
+    Amend(parent::AmendArgs),
     /// Take back what one worker has landed
-    Undo(crate::parent::Target),
+    Undo(parent::Target),
     /// End a grant and free its disk
-    Close(crate::parent::Target),
+    Close(parent::Target),
     /// Draft a handoff from the record, or check one against it
-    Handoff(crate::parent::HandoffArgs),
+    Handoff(parent::HandoffArgs),
     /// List requests from the ledger, chart them, or verify its chain
-    Audit(crate::audit::Args),
+    Audit(audit::Args),
     /// Put a runtime's subagents behind the gate
-    Init(crate::runtime::init::Args),
+    Init(init::Args),
     /// Answer one event of a runtime; init makes the runtime call this
-    Hook(crate::runtime::hook::Args),
+    Hook(hook::Args),
     /// Try each protection, and say how to get those that are missing
-    Doctor(crate::doctor::Args),
+    Doctor(doctor::Args),
     /// Check, show, trust or replay policy files
-    Policy(crate::policy::Args),
+    Policy(policy::Args),
     /// Run, start, stop or query the daemon
-    Daemon(crate::daemon::Args),
+    Daemon(daemon::Args),
     /// Print a shell's completions, or write the man pages
-    Manual(crate::manual::Args),
+    Manual(manual::Args),
 }
 
 pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
     match Cli::parse_from(args).command {
-        Command::Grant(args) => crate::parent::grant(args),
-        Command::Run(args) => crate::shim::run(args),
-        Command::Read(args) => crate::shim::tools::read(args),
-        Command::Grep(args) => crate::shim::tools::grep(args),
-        Command::Glob(args) => crate::shim::tools::glob(args),
-        Command::Explain(args) => crate::shim::tools::explain(args),
-        Command::Status(args) => crate::parent::status(args),
-        Command::Diff(args) => crate::parent::diff(args),
-        Command::Approve(args) => crate::parent::approve(args),
-        Command::Decline(args) => crate::parent::decline(args),
-        Command::Amend(args) => crate::parent::amend(args),
-        Command::Undo(args) => crate::parent::undo(args),
-        Command::Close(args) => crate::parent::close(args),
-        Command::Handoff(args) => crate::parent::handoff(args),
-        Command::Audit(args) => crate::audit::run(args),
-        Command::Init(args) => crate::runtime::init::run(args),
-        Command::Hook(args) => crate::runtime::hook::run(args),
-        Command::Doctor(args) => crate::doctor::run(args),
-        Command::Policy(args) => crate::policy::run(args),
-        Command::Daemon(args) => crate::daemon::run(args),
-        Command::Manual(args) => crate::manual::run(args),
+        Command::Grant(args) => parent::grant(args),
+        Command::Run(args) => shim::run(args),
+        Command::Read(args) => shim::tools::read(args),
+        Command::Grep(args) => shim::tools::grep(args),
+        Command::Glob(args) => shim::tools::glob(args),
+        Command::Explain(args) => shim::tools::explain(args),
+        Command::Status(args) => parent::status(args),
+        Command::Diff(args) => parent::diff(args),
+        Command::Approve(args) => parent::approve(args),
+        Command::Decline(args) => parent::decline(args),
+        Command::Amend(args) => parent::amend(args),
+        Command::Undo(args) => parent::undo(args),
+        Command::Close(args) => parent::close(args),
+        Command::Handoff(args) => parent::handoff(args),
+        Command::Audit(args) => audit::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Hook(args) => hook::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Policy(args) => policy::run(args),
+        Command::Daemon(args) => daemon::run(args),
+        Command::Manual(args) => manual::run(args, Cli::command()),
     }
 }

@@ -12,7 +12,8 @@ use std::{env, thread};
 
 use portero_protocol::{Caller, Connection, Done, Envelope, Home, Reply, Request, Socket, WireError};
 
-use crate::{Failure, say};
+use crate::failure::Failure;
+use crate::output::say;
 
 /// How long a daemon may take to recover and listen, or to leave.
 pub const PATIENCE: Duration = Duration::from_secs(60);

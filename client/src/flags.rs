@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use portero_policy::Authority;
 use portero_protocol::{Access, Caller, GrantSpec, text_of};
 
-use crate::Failure;
+use crate::failure::Failure;
 
 /// The most that is read of a task or a handoff.
 const MAX_TEXT: u64 = 1 << 20;

@@ -16,7 +16,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::stdio;
 
 use super::streams::write_all;
-use crate::Failure;
+use crate::failure::Failure;
 
 const HEAD: usize = 16 << 10;
 const TAIL: usize = 48 << 10;

@@ -12,8 +12,10 @@ use std::path::PathBuf;
 use portero_policy::{decode, shell};
 use portero_protocol::{Access, Command, Envelope, Mode, Report, Request, Run, Socket, text_of};
 
+use crate::connect;
+use crate::failure::Failure;
 use crate::flags::AccessFlags;
-use crate::{Failure, connect, say};
+use crate::output::say;
 use streams::Streams;
 
 #[derive(clap::Args, Default)]

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use portero_protocol::{Envelope, Request, Search, Tool, text_of};
 
 use super::{CommandArgs, socket_for};
+use crate::connect;
+use crate::failure::Failure;
 use crate::flags::AccessFlags;
-use crate::parent::show;
-use crate::{Failure, connect};
+use crate::output::show;
 
 #[derive(clap::Args)]
 pub struct ReadArgs {

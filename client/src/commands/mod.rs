@@ -1,0 +1,8 @@
+//! The parent's and the admin's commands.
+
+pub mod audit;
+pub mod daemon;
+pub mod doctor;
+pub mod manual;
+pub mod parent;
+pub mod policy;

@@ -1,0 +1,139 @@
+//! The parent's commands: grants, decisions and handoffs.
+
+use std::path::PathBuf;
+
+use portero_protocol::{Caller, Envelope, Request, Socket, is_token};
+
+use crate::connect;
+use crate::failure::Failure;
+use crate::flags::{GrantFlags, WorkspaceFlag, ambient_token, read_text};
+use crate::output::show;
+
+#[derive(clap::Args)]
+pub struct GrantArgs {
+    #[command(flatten)]
+    workspace: WorkspaceFlag,
+    #[command(flatten)]
+    flags: GrantFlags,
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// A grant's token, id or name [default: PORTERO_GRANT, else the workspace's]
+    #[arg(long, value_name = "TOKEN-OR-ID")]
+    grant: Option<String>,
+    #[command(flatten)]
+    workspace: WorkspaceFlag,
+}
+
+impl Target {
+    fn ask(self, json: bool, request: impl FnOnce(Option<String>) -> Request) -> Result<u8, Failure> {
+        show(connect::ask(self.workspace.caller()?, request(self.grant.or_else(ambient_token)))?, json)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    target: Target,
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct DiffArgs {
+    /// A held request, such as r-41
+    id: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Decision {
+    /// A held request, such as r-41
+    id: String,
+}
+
+#[derive(clap::Args)]
+pub struct AmendArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Allow this many more fixes for each failing check
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    corrections: u32,
+    #[command(flatten)]
+    flags: GrantFlags,
+}
+
+#[derive(clap::Args)]
+pub struct HandoffArgs {
+    #[command(subcommand)]
+    action: HandoffAction,
+    /// A grant's token, id or name [default: PORTERO_GRANT, else the workspace's]
+    #[arg(long, value_name = "TOKEN-OR-ID", global = true)]
+    grant: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum HandoffAction {
+    /// Print the handoff with the recorded facts filled in
+    Draft,
+    /// List the claims that the record does not support; exit 1 if there are any
+    Check {
+        /// The handoff [default: stdin]
+        file: Option<PathBuf>,
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub fn grant(args: GrantArgs) -> Result<u8, Failure> {
+    show(connect::ask(args.workspace.caller()?, Request::Grant(args.flags.into_spec()?))?, false)
+}
+
+pub fn status(args: StatusArgs) -> Result<u8, Failure> {
+    args.target.ask(args.json, |grant| Request::Status { grant })
+}
+
+pub fn diff(args: DiffArgs) -> Result<u8, Failure> {
+    args.target.ask(false, |grant| Request::Diff { grant, request: args.id })
+}
+
+pub fn approve(args: Decision) -> Result<u8, Failure> {
+    show(connect::ask(Caller::default(), Request::Approve { id: args.id })?, false)
+}
+
+pub fn decline(args: Decision) -> Result<u8, Failure> {
+    show(connect::ask(Caller::default(), Request::Decline { id: args.id })?, false)
+}
+
+pub fn amend(args: AmendArgs) -> Result<u8, Failure> {
+    if args.flags == GrantFlags::default() && args.corrections == 0 {
+        return Err(Failure::usage(
+            "nothing to amend: give grant flags, such as --surface, or --corrections",
+        ));
+    }
+    let spec = args.flags.into_spec()?;
+    args.target.ask(false, |grant| Request::Amend { grant, spec, corrections: args.corrections })
+}
+
+pub fn undo(target: Target) -> Result<u8, Failure> {
+    target.ask(false, |grant| Request::Undo { grant })
+}
+
+pub fn close(target: Target) -> Result<u8, Failure> {
+    target.ask(false, |grant| Request::Close { grant })
+}
+
+pub fn handoff(args: HandoffArgs) -> Result<u8, Failure> {
+    let (text, json) = match args.action {
+        HandoffAction::Draft => (None, false),
+        HandoffAction::Check { file, json } => {
+            (Some(read_text(&file.unwrap_or("-".into()), "handoff")?), json)
+        }
+    };
+    let grant = args.grant.or_else(ambient_token);
+    let socket = if grant.as_deref().is_some_and(is_token) { Socket::Gate } else { Socket::Control };
+    let envelope = Envelope::new(WorkspaceFlag::default().caller()?, Request::Handoff { grant, text });
+    show(connect::exchange(socket, &envelope, &[], |connection| connection.receive())?, json)
+}

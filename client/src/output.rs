@@ -1,0 +1,32 @@
+//! Writes to stdout and stderr without panicking.
+
+use std::io::{self, Write};
+
+use portero_protocol::Done;
+
+use crate::failure::Failure;
+
+/// Writes to stderr. Lines that are not indented get the program's name.
+pub fn say(message: &str) {
+    let prefix = |line: &str| if line.starts_with(' ') { "" } else { "portero: " };
+    let text: String = message.lines().map(|line| format!("{}{line}\n", prefix(line))).collect();
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Writes to stdout. A reader that has left is no error.
+pub fn print(text: &str) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::gate(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints an answer, and gives the exit code that goes with it.
+pub fn show(done: Done, json: bool) -> Result<u8, Failure> {
+    print(&if json { format!("{}\n", done.data) } else { done.text })?;
+    done.notes.iter().for_each(|note| say(note));
+    Ok(done.exit)
+}

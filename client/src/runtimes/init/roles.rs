@@ -1,0 +1,138 @@
+//! The three role definitions in each runtime's format, with their models.
+
+use std::path::Path;
+
+use portero_policy::settings::{Model, Models};
+use serde_json::json;
+
+use super::plan::{Plan, stamp};
+use crate::runtimes::{Runtime, settings};
+
+pub struct Definition {
+    pub role: &'static str,
+    /// What the parent reads when it picks a subagent.
+    description: &'static str,
+    instructions: &'static str,
+}
+
+pub const DEFINITIONS: [Definition; 3] = [
+    Definition {
+        role: "explorer",
+        description: "Maps the code that a task touches, with path:line evidence. It changes and runs nothing.",
+        instructions: include_str!("../roles/explorer.md"),
+    },
+    Definition {
+        role: "worker",
+        description: "Implements one task. The task must list the paths or globs that it may edit under \
+            `## Allowed edit surfaces`, and its exact required commands under `## Verification`. Add \
+            `## Allowed commands`, `## Known environmental failures`, `## Skills to load before work` and a line \
+            `Spec: FILE, S1-S2` as needed. Parallel workers need surfaces that do not overlap. You commit and delete.",
+        instructions: include_str!("../roles/worker.md"),
+    },
+    Definition {
+        role: "verifier",
+        description: "Checks finished work against its specs in a temporary copy, and changes nothing. Give it a line \
+            `Spec: FILE, S1-S2`, and its exact commands under `## Verification`.",
+        instructions: include_str!("../roles/verifier.md"),
+    },
+];
+
+/// Codex can encrypt a task, which the gate then cannot read.
+const REGISTER: &str = " If spawn_agent takes a task_name, first run: portero grant --name TASK_NAME --role";
+
+/// What a parent needs to know, where its launcher shows it no descriptions.
+pub fn guide() -> String {
+    let lines = DEFINITIONS
+        .iter()
+        .map(|definition| format!("\n- portero-{}: {}", definition.role, definition.description));
+    format!("Portero holds each subagent to its role. These agents exist:{}", String::from_iter(lines))
+}
+
+pub fn sets_model(line: &str) -> bool {
+    let keys = ["model", "effort", "model_reasoning_effort", "variant", "thinking"];
+    line.split_once([':', '=']).is_some_and(|(key, _)| keys.contains(&key.trim_end()))
+}
+
+/// The model of `role`: its own, else that of the preset.
+pub fn model_in<'a>(models: &'a Models, preset: Option<&str>, role: &str) -> Option<&'a Model> {
+    models.roles.get(role).or_else(|| models.presets.get(preset?)?.get(role))
+}
+
+impl Definition {
+    fn path(&self, runtime: Runtime, folder: &Path) -> std::path::PathBuf {
+        let extension = if runtime == Runtime::Codex { "toml" } else { "md" };
+        folder.join(format!("agents/portero-{}.{extension}", self.role))
+    }
+
+    pub fn remove(&self, plan: &mut Plan, runtime: Runtime, folder: &Path) -> Result<(), String> {
+        plan.own(self.path(runtime, folder), None)
+    }
+
+    /// A model from the command line wins. Otherwise the file keeps its model until policy names another.
+    pub fn install(
+        &self,
+        plan: &mut Plan,
+        runtime: Runtime,
+        folder: &Path,
+        chosen: Option<&Model>,
+        policy: Option<&Model>,
+    ) -> Result<(), String> {
+        let path = self.path(runtime, folder);
+        let remark = policy.map_or_else(String::new, |policy| {
+            format!(
+                "; policy chose {}",
+                json!(format!("{} {}", policy.model, policy.effort.as_deref().unwrap_or_default()).trim())
+            )
+        });
+        let old = settings::text(&path)?.unwrap_or_default();
+        let model = match chosen.or(policy.filter(|_| !old.contains(&remark))) {
+            Some(model) => model_lines(runtime, model),
+            None => old.lines().filter(|line| sets_model(line)).map(|line| format!("{line}\n")).collect(),
+        };
+        plan.own(path, Some(self.render(runtime, &stamp("#", &remark), &model)))
+    }
+
+    fn render(&self, runtime: Runtime, stamp: &str, model: &str) -> String {
+        let (role, mut description) = (self.role, self.description.to_owned());
+        let name = format!("portero-{role}");
+        let body = format!("{}\n{}", self.instructions, include_str!("../roles/common.md"));
+        let (head, tail) = match runtime {
+            Runtime::Codex => {
+                match role {
+                    "worker" => {
+                        description +=
+                            &format!("{REGISTER} worker --surface 'GLOB' --check 'COMMAND' [--doc FILE]")
+                    }
+                    "verifier" => {
+                        description += &format!("{REGISTER} verifier --check 'COMMAND' [--doc FILE]")
+                    }
+                    _ => {}
+                }
+                let description = json!(description);
+                return format!(
+                    "{stamp}name = \"{name}\"\ndescription = {description}\n{model}developer_instructions = '''\n{body}'''\n"
+                );
+            }
+            Runtime::Claude => (format!("name: {name}"), String::new()),
+            Runtime::Opencode => ("mode: subagent".into(), String::new()),
+            Runtime::Pi => (format!("name: {name}"), format!("\nportero-agent: {name}\n")),
+        };
+        format!("---\n{head}\ndescription: {}\n{model}{stamp}---\n\n{body}{tail}", json!(description))
+    }
+}
+
+fn model_lines(runtime: Runtime, model: &Model) -> String {
+    let line = |key: &str, value: &str| match runtime {
+        Runtime::Codex => format!("{key} = {}\n", json!(value)),
+        _ if value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./-_".contains(&byte)) => {
+            format!("{key}: {value}\n")
+        }
+        _ => format!("{key}: {}\n", json!(value)),
+    };
+    let effort = match runtime {
+        Runtime::Codex => "model_reasoning_effort",
+        Runtime::Opencode => "variant",
+        _ => "effort",
+    };
+    line("model", &model.model) + &model.effort.as_ref().map_or_else(String::new, |value| line(effort, value))
+}

@@ -1,0 +1,57 @@
+//! `portero __shim GRANT SCRIPT`: what a subagent's shell call becomes.
+//!
+//! Runtimes may let this command out of their own sandbox, so it takes no options, and serves only grants
+//! that are bound to a subagent.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+
+use portero_policy::shell;
+
+use super::{program, quoted};
+use crate::connect;
+use crate::failure::Failure;
+
+pub const COMMAND: &str = "__shim";
+
+/// The script is a single quoted word, so none of it runs outside the gate.
+pub(super) fn wrap(grant: &str, script: &str) -> Result<String, Failure> {
+    Ok(format!("{} {COMMAND} {} {}", quoted(&program()?), quoted(grant), quoted(script)))
+}
+
+/// Closes stdin, and returns the `portero` command line that serves the call, program name included.
+pub fn prepare(args: &[OsString]) -> Result<Vec<OsString>, Failure> {
+    let usage = || Failure::usage("usage: portero __shim GRANT SCRIPT");
+    let [grant, script] = args else { return Err(usage()) };
+    let grant = grant.to_str().filter(|id| !id.contains('/')).ok_or_else(usage)?;
+    let token = fs::read_to_string(connect::home()?.agent_token(grant))
+        .map_err(|error| Failure::gate(format!("no subagent holds the grant {grant}: {error}")))?;
+
+    // Codex lets a model type into a running command, and no hook sees that text.
+    File::open("/dev/null")
+        .and_then(|nothing| Ok(rustix::stdio::dup2_stdin(nothing)?))
+        .map_err(|error| Failure::gate(format!("cannot close stdin: {error}")))?;
+
+    if let Some(words) = script.to_str().and_then(|script| own_command(script, &token)) {
+        return Ok(words.into_iter().map(Into::into).collect());
+    }
+    Ok(vec!["portero".into(), "run".into(), "--grant".into(), token.into(), "-c".into(), script.clone()])
+}
+
+/// A lone `portero` command of the few that are a subagent's own, with its token put in.
+///
+/// They run outside the sandbox, so none may name a file for this process to open. A second `--grant`, or a
+/// grant flag, is a usage error: the text cannot pick another authority.
+fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
+    let mut words = script.contains("portero").then(|| shell::words(script))??;
+    let (program, rest) = words.split_first()?;
+    let verbs = match Vec::from_iter(rest.iter().map(String::as_str))[..] {
+        _ if program.rsplit('/').next() != Some("portero") => return None,
+        ["read" | "grep" | "glob", ..] if !rest.iter().any(|word| word.starts_with("--workspace")) => 1,
+        ["run", "--on-baseline" | "--compare", "-c", _] => 1,
+        ["handoff", "draft"] => 2,
+        _ => return None,
+    };
+    words.insert(1 + verbs, format!("--grant={token}"));
+    Some(words)
+}
