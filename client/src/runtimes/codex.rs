@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::init::is_gate_hook;
+use super::hook_settings::is_gate_hook;
 use super::settings::{self, items};
 use super::{Runtime, shim};
 use crate::connect::PATIENCE;

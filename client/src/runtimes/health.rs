@@ -7,9 +7,8 @@ use rustix::fs::Access;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::init::hooks;
 use super::settings::{self, items};
-use super::{Runtime, codex, project_around, quoted, shim};
+use super::{Runtime, codex, hook_settings, project_around, quoted, shim, stamp};
 
 #[derive(Debug, Serialize)]
 pub struct Health {
@@ -64,14 +63,14 @@ impl Health {
     fn find_hooks(&mut self, runtime: Runtime, file: PathBuf) -> Result<(), String> {
         let settings = settings::json(&file)?;
         let (mut programs, mut missing) = (Vec::new(), Vec::new());
-        for (event, tools) in hooks::events(runtime) {
+        for (event, tools) in hook_settings::events(runtime) {
             let groups = items(&settings["hooks"][event]).iter().filter(|group| {
                 let matcher = group["matcher"].as_str().filter(|matcher| !["", "*"].contains(matcher));
                 matcher.is_none() || matcher == tools
             });
             match groups
                 .flat_map(|group| items(&group["hooks"]))
-                .find_map(|handler| hooks::program_of(runtime, handler))
+                .find_map(|handler| hook_settings::program_of(runtime, handler))
             {
                 Some(program) => programs.push(program),
                 None => missing.push(event),
@@ -93,7 +92,7 @@ impl Health {
         let named =
             source.lines().find_map(|line| line.strip_prefix("const PORTERO: string = ")?.strip_suffix(';'));
         match named.and_then(|literal| serde_json::from_str::<String>(literal).ok()) {
-            Some(program) if super::init::is_intact(&source) => self.find_program(&program, &file),
+            Some(program) if stamp::is_intact(&source) => self.find_program(&program, &file),
             _ => self
                 .problems
                 .push(format!("{} is not as init wrote it: remove it, and run init again", file.display())),

@@ -3,9 +3,11 @@
 mod codex;
 pub mod health;
 pub mod hook;
+mod hook_settings;
 pub mod init;
 mod settings;
 pub mod shim;
+mod stamp;
 
 use std::env;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,5 @@
 //! `portero init RUNTIME`: installs the gate and the role definitions, or takes them out again.
 
-pub(super) mod hooks;
 mod plan;
 mod roles;
 
@@ -12,13 +11,12 @@ use portero_policy_files::Store;
 use serde_json::{Value, json};
 
 use super::settings::{self, items};
-use super::{Runtime, codex, health, program, project_around};
+use super::stamp::stamp;
+use super::{Runtime, codex, health, hook_settings, program, project_around};
 use crate::connect;
 use crate::failure::Failure;
 use crate::output::{print, say};
-pub(super) use hooks::is_gate_hook;
-pub(super) use plan::is_intact;
-use plan::{Plan, stamp};
+use plan::Plan;
 use roles::DEFINITIONS;
 
 #[derive(clap::Args)]
@@ -137,7 +135,7 @@ fn plan(args: &Args, folder: &Path, program: Option<&str>, models: &Models) -> R
     let attachment = folder.join(runtime.attachment());
     match runtime {
         Runtime::Claude | Runtime::Codex => {
-            plan.merge(attachment.clone(), |settings| hooks::merge(runtime, settings, program))?
+            plan.merge(attachment.clone(), |settings| hook_settings::merge(runtime, settings, program))?
         }
         Runtime::Opencode | Runtime::Pi => {
             plan.own(attachment.clone(), program.map(|program| plugin(runtime, program, &attachment)))?;
@@ -201,7 +199,7 @@ fn load_in_children(settings: &mut Value, extension: &Path, wanted: bool) -> Res
     if items(listed).contains(&ours) != wanted {
         let others = items(listed).iter().filter(|&entry| *entry != ours).cloned();
         let list = others.chain(wanted.then(|| ours.clone())).collect();
-        hooks::set_list(settings, "subagents", KEY, list);
+        hook_settings::set_list(settings, "subagents", KEY, list);
     }
     Ok(())
 }

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::runtimes::settings;
-
-const STAMP: &str = "Written by `portero init`";
+use crate::runtimes::stamp::{is_intact, with_checksum};
 
 #[derive(Default)]
 pub struct Plan {
@@ -54,29 +53,8 @@ impl Plan {
             self.notes.push(format!("{} is not as init wrote it, so it was left alone", path.display()));
             return Ok(());
         }
-        self.put(
-            path,
-            new.map(|text| text.replacen(STAMP, &format!("{STAMP}, checksum {}", checksum(&text)), 1)),
-        )
+        self.put(path, new.map(|text| with_checksum(&text)))
     }
-}
-
-/// The line that marks a file as ours, after the start of a comment.
-pub fn stamp(comment: &str, remark: &str) -> String {
-    format!("{comment} {STAMP}{remark}\n")
-}
-
-pub fn is_intact(text: &str) -> bool {
-    text.contains(&format!("{STAMP}, checksum {}", checksum(text)))
-}
-
-/// A role's model is the user's to change, so it does not count as an edit.
-fn checksum(text: &str) -> String {
-    let mut hasher = blake3::Hasher::new();
-    for line in text.lines().filter(|line| !line.contains(STAMP) && !super::roles::sets_model(line)) {
-        hasher.update(line.as_bytes()).update(b"\n");
-    }
-    hasher.finalize().to_hex()[..12].into()
 }
 
 impl Change {

@@ -5,7 +5,8 @@ use std::path::Path;
 use portero_policy::settings::{Model, Models};
 use serde_json::json;
 
-use super::plan::{Plan, stamp};
+use super::plan::Plan;
+use crate::runtimes::stamp::{sets_model, stamp};
 use crate::runtimes::{Runtime, settings};
 
 pub struct Definition {
@@ -46,11 +47,6 @@ pub fn guide() -> String {
         .iter()
         .map(|definition| format!("\n- portero-{}: {}", definition.role, definition.description));
     format!("Portero holds each subagent to its role. These agents exist:{}", String::from_iter(lines))
-}
-
-pub fn sets_model(line: &str) -> bool {
-    let keys = ["model", "effort", "model_reasoning_effort", "variant", "thinking"];
-    line.split_once([':', '=']).is_some_and(|(key, _)| keys.contains(&key.trim_end()))
 }
 
 /// The model of `role`: its own, else that of the preset.
