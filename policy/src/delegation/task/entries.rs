@@ -1,6 +1,6 @@
 //! One line of a section as what it grants, or the reason why it is ambiguous.
 
-use super::{Line, Section, prose};
+use super::{Line, MAX_BYTES, Section, prose};
 use crate::acts_on_terminal;
 use crate::delegation::text::{self, among, looks_like_command};
 
@@ -170,6 +170,7 @@ pub(super) fn script<'a>(lines: &[Line<'a>]) -> Vec<(Line<'a>, Reading<String>)>
     let mut commands = Vec::new();
     // A `cd` or an `export` is no check by itself: it belongs to each command after it.
     let mut setup = String::new();
+    let mut repeated_bytes = 0;
     let mut forbidden = false;
     let mut lines = lines.iter();
     while let Some(&line) = lines.next() {
@@ -200,7 +201,13 @@ pub(super) fn script<'a>(lines: &[Line<'a>]) -> Vec<(Line<'a>, Reading<String>)>
             && setup.len() < 1000
         {
             setup.extend([&command, " && "]);
+        } else if repeated_bytes + setup.len() > MAX_BYTES {
+            commands.push((
+                line,
+                Err("the `cd` or `export` above it is too long to repeat for so many commands"),
+            ));
         } else {
+            repeated_bytes += setup.len();
             commands.push((line, Ok(format!("{setup}{command}"))));
         }
     }

@@ -218,6 +218,7 @@ fn label(line: &str) -> Option<Section> {
 struct Reader {
     task: Task,
     seen: HashSet<(Section, String)>,
+    seen_specs: HashSet<String>,
     unreported: usize,
     section: Option<Section>,
     /// The line whose words ("do not touch:") take back the entries after it, and the least indentation of
@@ -344,8 +345,9 @@ impl Reader {
             Some(path) => {
                 self.task.authority.doc = Some(path);
                 for id in doc::mentioned_specs(rest) {
-                    if self.task.authority.specs.len() < doc::MAX_SPECS {
-                        text::push_new(&mut self.task.authority.specs, id);
+                    if self.task.authority.specs.len() < doc::MAX_SPECS && self.seen_specs.insert(id.clone())
+                    {
+                        self.task.authority.specs.push(id);
                     }
                 }
             }

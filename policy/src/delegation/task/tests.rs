@@ -180,3 +180,11 @@ fn the_template_is_a_task_and_bad_input_is_refused() {
     assert_eq!(parse(&"x".repeat(MAX_BYTES + 1)), Err(TaskError::TooLarge));
     assert_eq!(parse("#\0#\0"), Err(TaskError::NotText));
 }
+
+#[test]
+fn a_long_setup_line_cannot_multiply_the_task() {
+    let setup = format!("cd {}", "d".repeat(MAX_BYTES / 3));
+    let task = read(&format!("## Verification\n```\n{setup}\nmake a\nmake b\nmake c\n```\n"));
+    assert!(task.authority.checks == ["a", "b"].map(|target| format!("{setup} && make {target}")));
+    assert!(matches!(&task.warnings[..], [only] if only.contains("too long to repeat")));
+}
