@@ -1,50 +1,11 @@
 //! Finds the commands that a handoff names among those that ran.
 
+use std::collections::BTreeSet;
+
 use super::record::{Record, Run};
 use super::said;
+use super::spelling::{essence, spelling};
 use crate::delegation::text::{self, among, looks_like_command};
-
-/// A command without the quoting and spacing that a writer may change.
-pub(super) fn spelling(command: &str) -> String {
-    let bare = command.replace("\\\n", " ").replace("\\n", " ").replace(['"', '\'', '`', '\\'], "");
-    text::squeeze(bare.trim_start().trim_start_matches("$ "))
-}
-
-/// A command without its dressing: `cd x && NO_COLOR=1 pytest -q 2>&1 | tail` is `pytest`.
-pub(super) fn essence(command: &str) -> String {
-    let spelled = spelling(command).replace("||", " or ").replace('|', " | ").replace(';', " ; ");
-    let mut words: &[&str] = &spelled.split_whitespace().collect::<Vec<_>>();
-    loop {
-        words = match words {
-            ["cd", _, "&&" | ";", rest @ ..] | ["timeout", _, rest @ ..] | ["time" | "env", rest @ ..] => {
-                rest
-            }
-            ["python" | "python3", "-m", rest @ ..] => rest,
-            ["set", "-o", "pipefail", "&&" | ";", rest @ ..] => rest,
-            ["portero", rest @ ..] => match rest.iter().position(|word| ["-c", "--"].contains(word)) {
-                Some(at) => &rest[at + 1..],
-                None => break,
-            },
-            [first, rest @ ..] if first.contains('=') && !rest.is_empty() => rest,
-            _ => break,
-        };
-    }
-    let is_tail = |pair: &[&str]| match pair[0] {
-        "|" => among(pair[1], "tail head cat tee grep"),
-        "or" | ";" | "&&" => among(pair[1], "true : echo"),
-        _ => false,
-    };
-    let end = words.windows(2).position(is_tail).unwrap_or(words.len());
-    // An `echo` in the middle of a script does not end it.
-    let is_last = !words[(end + 1).min(words.len())..].iter().any(|word| ["&&", ";"].contains(word))
-        || words[end] == "|";
-    let noise = "2>&1 2>/dev/null >/dev/null -q -v -vv --quiet --verbose --no-color --color=*";
-    let kept = words[..if is_last { end } else { words.len() }].iter().filter(|word| !among(word, noise));
-    let plain = |word: &&'_ str| {
-        if *word == "python3" { "python".to_owned() } else { word.trim_start_matches("./").to_owned() }
-    };
-    kept.map(plain).collect::<Vec<_>>().join(" ")
-}
 
 /// A command that a handoff names, and what it says about it.
 pub(super) struct Mention<'r, 'a> {
@@ -59,13 +20,17 @@ pub(super) struct Mention<'r, 'a> {
 impl<'a> Record<'a> {
     fn mention(&self, command: &str, result: String) -> Mention<'_, 'a> {
         let (spelled, essential) = (spelling(command), essence(command));
-        let matching =
-            |test: &dyn Fn(&Run) -> bool| self.runs.iter().filter(|run| test(run)).collect::<Vec<_>>();
+        let runs_at = |positions: &mut dyn Iterator<Item = &usize>| {
+            let mut positions = self.budget.collect(positions);
+            positions.sort_unstable();
+            Vec::from_iter(positions.into_iter().map(|&at| &self.runs[at]))
+        };
         // Two checks may differ only in their dressing, as `cd api && make` and `cd web && make` do.
-        let check = self.facts.authority.checks.iter().find(|check| spelling(check) == spelled);
+        let check = self.index.checks.get(&spelled);
         let is_other_check =
             |run: &Run| check.zip(run.check).is_some_and(|(check, ran)| ran.exact && ran.check != *check);
-        let mut runs = matching(&|run| run.essence == essential && !is_other_check(run));
+        let mut runs = runs_at(&mut self.index.with_essence(&essential).iter());
+        runs.retain(|run| !is_other_check(run));
         let inexact = runs.is_empty();
         if runs.is_empty() {
             let start = essential
@@ -77,21 +42,15 @@ impl<'a> Record<'a> {
                 .unwrap_or_default();
             let is_inline_code = start.ends_with(" -c") || start.ends_with(" -e") || start.ends_with(" -");
             if !start.trim().is_empty() && (start.len() < essential.len() || is_inline_code) {
-                runs = matching(&|run| run.essence.starts_with(start.trim()));
+                runs = runs_at(&mut self.index.with_essence_starting(start.trim()));
             } else if essential.contains(" && ") {
-                let parts: Vec<_> = essential.split(" && ").map(essence).collect();
-                if parts.iter().all(|part| self.runs.iter().any(|run| run.essence == *part)) {
-                    runs = matching(&|run| parts.contains(&run.essence));
+                let parts: BTreeSet<_> = essential.split(" && ").map(essence).collect();
+                if parts.iter().all(|part| !self.index.with_essence(part).is_empty()) {
+                    runs = runs_at(&mut parts.iter().flat_map(|part| self.index.with_essence(part)));
                 }
             }
         }
         Mention { command: command.to_owned(), result, loose: inexact && !runs.is_empty(), runs }
-    }
-
-    /// The spellings of everything that ran or had to.
-    fn spellings(&self) -> impl Iterator<Item = &str> {
-        let ran = self.runs.iter().flat_map(|run| [run.spelling.as_str(), run.essence.as_str()]);
-        ran.chain(self.other_spellings.iter().map(String::as_str)).filter(|known| !known.is_empty())
     }
 
     fn is_command(&self, text: &str) -> bool {
@@ -99,16 +58,12 @@ impl<'a> Record<'a> {
         let program = spelled.split(' ').next();
         let takes_flags = spelled.starts_with(char::is_lowercase)
             && spelled.split(' ').skip(1).any(|word| word.len() > 1 && word.starts_with('-'));
-        self.spellings().any(|known| known == spelled)
+        self.index.spellings.of(&spelled).any(|known| known.len() == spelled.len())
             || (spelled.contains(' ') && (looks_like_command(&spelled) || takes_flags))
             || (looks_like_command(&spelled)
                 && !among(&spelled, "test task env diff")
                 && !spelled.contains('.'))
-            || (spelled.contains(' ')
-                && self
-                    .runs
-                    .iter()
-                    .any(|run| !run.is_plumbing() && run.spelling.split(' ').next() == program))
+            || (spelled.contains(' ') && program.is_some_and(|program| self.index.programs.contains(program)))
     }
 
     /// Reads a list item that starts with a command: `COMMAND: RESULT` in any punctuation.
@@ -128,7 +83,7 @@ impl<'a> Record<'a> {
                         && (among(next, "- -- — – → -> => # ... = (*") || said::is_result(next)))
             })
         };
-        if let Some(known) = self.spellings().filter(ends_there).max_by_key(|known| known.len()) {
+        if let Some(known) = self.index.spellings.of(&line).filter(ends_there).last() {
             let marks: String = item.chars().take(1).filter(|c| !c.is_ascii()).collect();
             return Some(self.mention(known, format!("{marks} {}", &line[known.len()..])));
         }

@@ -1,5 +1,7 @@
 //! The handoff that the history supports, with blanks for what only the subagent knows.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::record::{Record, Run, Standing};
 use super::{some, status};
 use crate::delegation::history::Request;
@@ -13,6 +15,8 @@ const VERDICT: &str = "<verdict and path:line evidence>";
 pub(super) const BLANKS: [&str; 4] =
     [SUMMARY, REASON, VERDICT, "<what you found, each point with path:line evidence>"];
 pub(super) const EXPLORER: &str = "## Map\n<what you found, each point with path:line evidence>\n";
+/// Starts a list of failing tests, which a backtick ends.
+pub(super) const FAILING: &str = "; failing: `";
 
 fn one_line(command: &str) -> String {
     visible(&squeeze(command))
@@ -33,7 +37,7 @@ fn list(out: &mut String, name: &str, items: Vec<String>) {
 /// The failing tests, as a draft lists them.
 pub(super) fn failing(run: &Run) -> Option<String> {
     let names = &run.tests().failing;
-    (!names.is_empty()).then(|| format!("; failing: `{}`", some(names).replace('`', "'")))
+    (!names.is_empty()).then(|| format!("{FAILING}{}`", some(names).replace('`', "'")))
 }
 
 /// How a run ended, in words that `check` reads back.
@@ -117,9 +121,10 @@ fn outside_effects(record: &Record) -> Option<&'static str> {
 fn tdd(record: &Record) -> Vec<String> {
     let tests: Vec<_> = record.runs.iter().filter(|run| run.check.is_some() && !run.on_other_files).collect();
     let is_red = |run: &Run| matches!(record.outcome(run), Some(Outcome::Failed(_)));
-    let green_after = |red: &Run| {
-        tests.iter().rfind(|run| run.essence == red.essence && run.moment > red.moment && !is_red(run))
-    };
+    let last_green: BTreeMap<_, _> =
+        tests.iter().filter(|run| !is_red(run)).map(|run| (&run.essence, run)).collect();
+    let green_after =
+        |red: &Run| last_green.get(&red.essence).copied().filter(|green| green.moment > red.moment);
     let pair = tests.iter().filter(|run| is_red(run)).find_map(|red| Some((red, green_after(red)?)));
     let (red, green) = match pair {
         Some((red, green)) => (Some(red), Some(green)),
@@ -148,7 +153,7 @@ fn validation(record: &Record) -> Vec<String> {
         };
         format!("{}: {result}", one_line(check))
     });
-    let is_required = |run: &Run| checks.iter().any(|check| super::commands::essence(check) == run.essence);
+    let is_required = |run: &Run| record.index.required.contains(&run.essence);
     let is_current = |run: &Run| record.last_edit().is_none_or(|(edit, _)| edit.0 < run.moment.0);
     let others = latest(record)
         .into_iter()
@@ -163,7 +168,7 @@ fn latest<'r, 'a>(record: &'r Record<'a>) -> Vec<&'r Run<'a>> {
     let is_whole = |run: &&Run| {
         run.check.is_some() || (run.command == run.request.command && run.request.checks.is_empty())
     };
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let mut runs: Vec<_> =
         record.runs.iter().rev().filter(is_whole).filter(|run| !run.is_plumbing()).collect();
     runs.retain(|run| {
@@ -219,8 +224,8 @@ pub(super) fn verifier(record: &Record) -> String {
     let line = |run: &&Run| format!("- {}: {}\n", code(run.command), result(record, run));
     out.push_str("\n## Commands run\n");
     out.extend(checks.iter().map(line));
-    let never_ran =
-        |check: &&String| !checks.iter().any(|run| run.check.is_some_and(|ran| ran.check == **check));
+    let ran: BTreeSet<_> = checks.iter().filter_map(|run| Some(&run.check?.check)).collect();
+    let never_ran = |check: &&String| !ran.contains(check);
     out.extend(
         record
             .facts

@@ -80,9 +80,15 @@ pub(super) struct Item {
     pub head: String,
     pub nested: Vec<String>,
     depth: usize,
+    /// The head shows a command, so fenced lines after it are its output.
+    shows_command: bool,
 }
 
 impl Item {
+    fn new(head: String, depth: usize) -> Self {
+        Self { shows_command: head.starts_with("$ ") || head.contains('`'), head, nested: Vec::new(), depth }
+    }
+
     pub fn lines(&self) -> impl Iterator<Item = &str> {
         [&self.head].into_iter().chain(&self.nested).map(String::as_str)
     }
@@ -145,11 +151,7 @@ impl Fields {
                 margin.get_or_insert((depth, bulleted));
                 current = Some(field);
                 let items = fields.0.entry(field).or_default();
-                items.extend(inline(value).into_iter().map(|head| Item {
-                    head,
-                    nested: vec![],
-                    depth: usize::MAX,
-                }));
+                items.extend(inline(value).into_iter().map(|head| Item::new(head, usize::MAX)));
             } else if let Some(field) = current {
                 let items = fields.0.entry(field).or_default();
                 if !quoting && at_margin && starts_something_else(line, field, items) {
@@ -238,11 +240,9 @@ fn push(items: &mut Vec<Item>, line: &str, quoting: bool) {
     {
         head = format!("`{}`", unquoted(subject).trim_matches('`'));
     }
-    let is_output = |last: &Item| {
-        quoting && !head.starts_with("$ ") && (last.head.starts_with("$ ") || last.head.contains('`'))
-    };
+    let is_output = |last: &Item| quoting && !head.starts_with("$ ") && last.shows_command;
     match items.last_mut() {
         Some(last) if depth > last.depth || is_output(last) => last.nested.push(head),
-        _ => items.push(Item { head, nested: Vec::new(), depth }),
+        _ => items.push(Item::new(head, depth)),
     }
 }

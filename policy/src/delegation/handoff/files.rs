@@ -1,45 +1,103 @@
 //! `files_changed`, against what landed.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
 use super::fields::{Field, Fields};
+use super::prefixes::Prefixes;
 use super::record::Record;
 use super::{Findings, quoted};
-use crate::delegation::history::Event;
+use crate::delegation::history::{Event, Request};
 use crate::delegation::text::{self, among, any_among, has_phrase};
 use crate::{RelPath, Surface, Verdict};
 
-/// Whether `path` stands in the text whole: as it is, after `./`, or at the end of an absolute path.
-pub(super) fn mentions(text: &str, path: &str) -> bool {
+/// Those of `paths` that stand in the text whole: as they are, after `./`, or at the end of an absolute path.
+pub(super) fn mentioned(text: &str, paths: impl IntoIterator<Item = String>) -> BTreeSet<String> {
     let in_name = |c: char| c.is_alphanumeric() || "/._-".contains(c);
-    text.match_indices(path).any(|(at, _)| {
-        let (before, after) = (&text[..at], &text[at + path.len()..]);
-        let folder = &before[before.trim_end_matches(in_name).len()..];
-        let ends = !after.trim_start_matches('.').starts_with(in_name);
-        ends && (["", "./"].contains(&folder) || (folder.starts_with('/') && folder.ends_with('/')))
-    })
+    let paths = Prefixes::from_iter(paths);
+    let mut found = BTreeSet::new();
+    let mut name_start = 0;
+    for (at, c) in text.char_indices() {
+        let folder = &text[name_start..at];
+        if ["", "./"].contains(&folder) || (folder.starts_with('/') && folder.ends_with('/')) {
+            let ends = |path: &&str| !text[at + path.len()..].trim_start_matches('.').starts_with(in_name);
+            found.extend(paths.of(&text[at..]).filter(ends).map(str::to_owned));
+        }
+        if !in_name(c) {
+            name_start = at + c.len_utf8();
+        }
+    }
+    found
+}
+
+/// The paths of a history, by the names under which a handoff may list them.
+struct Paths<'a> {
+    changed: BTreeMap<String, &'a RelPath>,
+    /// The changed files, each directory's together.
+    sorted: Vec<&'a RelPath>,
+    /// The changed files that end in these components.
+    by_ending: BTreeMap<&'a Path, Vec<&'a RelPath>>,
+    also_landed: BTreeSet<String>,
+    private: BTreeSet<String>,
+    /// The last request that changed each path, landed or not, and its place in the history.
+    touched: BTreeMap<String, (usize, &'a Request)>,
+    any_undone: bool,
+}
+
+impl<'a> Paths<'a> {
+    fn new(record: &Record<'a>) -> Self {
+        let mut by_ending = BTreeMap::<_, Vec<_>>::new();
+        for &path in record.changed.keys() {
+            let mut ending = path.components();
+            loop {
+                by_ending.entry(ending.as_path()).or_default().push(path);
+                if ending.next().is_none() {
+                    break;
+                }
+            }
+        }
+        let touches = |found: (usize, &'a Request)| {
+            found.1.changes.iter().map(move |change| (change.path.to_string(), found))
+        };
+        Self {
+            changed: record.changed.keys().map(|&path| (path.to_string(), path)).collect(),
+            sorted: record.changed.keys().copied().collect(),
+            by_ending,
+            also_landed: record.also_landed.iter().map(ToString::to_string).collect(),
+            private: record
+                .requests()
+                .flat_map(|(_, request)| &request.private)
+                .map(ToString::to_string)
+                .collect(),
+            touched: record.requests().flat_map(touches).collect(),
+            any_undone: record.facts.history.iter().any(|event| matches!(event, Event::Undone { .. })),
+        }
+    }
 }
 
 pub(super) fn check(record: &Record, fields: &Fields, findings: &mut Findings) {
-    let mut covered = Vec::new();
-    let names: Vec<_> = record.changed.keys().map(ToString::to_string).collect();
+    let paths = Paths::new(record);
+    let with_separators: Prefixes =
+        paths.changed.keys().filter(|name| name.contains([' ', '`', ',', ':'])).cloned().collect();
+    let mut covered = BTreeSet::new();
     for item in fields.items(Field::Files) {
         // Lines under a path describe it; lines under a label such as "Created:" are paths.
         let is_label = subjects(record, &item.head).is_empty();
         for line in item.lines().take(if is_label { usize::MAX } else { 1 }) {
-            let bare = line.trim_start_matches(['`', '"', '*']);
-            if !names.iter().any(|name| name.contains([' ', '`', ',', ':']) && bare.starts_with(name)) {
+            if with_separators.of(line.trim_start_matches(['`', '"', '*'])).next().is_none() {
                 for subject in subjects(record, line) {
-                    covered.extend(listed(record, &subject, line, findings));
+                    covered.extend(listed(record, &paths, &subject, line, findings));
                 }
             }
         }
     }
-    let text = fields.text(Field::Files);
-    for ((path, kind), name) in record.changed.iter().zip(&names) {
-        if !covered.contains(path) && !mentions(&text, name) {
+    let named = mentioned(&fields.text(Field::Files), paths.changed.into_keys());
+    for (path, kind) in &record.changed {
+        if !covered.contains(path) && !named.contains(&path.to_string()) {
             findings.error_if(
                 !record.also_landed.contains(path),
-                format!("`files_changed` leaves out {name} ({kind})"),
-                format!("add `- {name}: <what changed>`"),
+                format!("`files_changed` leaves out {path} ({kind})"),
+                format!("add `- {path}: <what changed>`"),
             );
         }
     }
@@ -93,27 +151,45 @@ fn subjects(record: &Record, line: &str) -> Vec<String> {
     found
 }
 
+/// The changed files that a glob or a directory covers.
+fn covered_by<'a>(record: &Record, paths: &Paths<'a>, group: &Surface) -> Vec<&'a RelPath> {
+    let mut covered = BTreeSet::new();
+    for anchor in BTreeSet::from_iter(group.anchors()) {
+        let following = paths.sorted[paths.sorted.partition_point(|&path| *path < anchor)..].iter().copied();
+        let beneath = record.budget.collect(following.take_while(|path| path.starts_with(&anchor)));
+        covered.extend(beneath.into_iter().filter(|path| group.covers(path)));
+    }
+    covered.into_iter().collect()
+}
+
 /// Judges one listed path, and gives the changed files that it stands for.
-fn listed<'a>(record: &Record<'a>, name: &str, line: &str, findings: &mut Findings) -> Vec<&'a RelPath> {
+fn listed<'a>(
+    record: &Record<'a>,
+    paths: &Paths<'a>,
+    name: &str,
+    line: &str,
+    findings: &mut Findings,
+) -> Vec<&'a RelPath> {
     let name = name.replace('\\', "/");
     let relative = RelPath::new(&name);
-    let is_it = |path: &RelPath| {
-        relative.as_ref().map_or_else(|| name.ends_with(&format!("/{path}")), |own| own == path)
+    let own = relative.as_ref().map(ToString::to_string);
+    // An absolute path may stand for any of its endings, since the workspace's own path is not known here.
+    let meanings = match &own {
+        Some(own) => vec![own.as_str()],
+        None => name.match_indices('/').map(|(at, _)| &name[at + 1..]).collect(),
     };
-    let changed = |test: &dyn Fn(&RelPath) -> bool| {
-        record.changed.keys().copied().filter(|path| test(path)).collect::<Vec<_>>()
-    };
-    let same = changed(&is_it);
+    let same: Vec<_> = meanings.iter().filter_map(|&meaning| paths.changed.get(meaning).copied()).collect();
     if !same.is_empty() {
         return same;
     }
     // A path given from the folder in which the worker stood.
-    let shortened = changed(&|path| relative.as_ref().is_some_and(|own| path.ends_with(own)));
-    if shortened.len() == 1 && (record.facts.lines_of)(&name).is_none() {
-        return shortened;
+    if let Some(&[only]) = relative.as_deref().and_then(|own| paths.by_ending.get(own)).map(Vec::as_slice)
+        && (record.facts.lines_of)(&name).is_none()
+    {
+        return vec![only];
     }
     let group = Surface::new(std::slice::from_ref(&name))
-        .map(|group| changed(&|path| group.covers(path)))
+        .map(|group| covered_by(record, paths, &group))
         .unwrap_or_default();
     if !group.is_empty() {
         findings
@@ -129,22 +205,22 @@ fn listed<'a>(record: &Record<'a>, name: &str, line: &str, findings: &mut Findin
         &words,
         "no change*|not changed|not modified|not landed|not land|not applied|not touched|not edited|sin cambios",
     );
-    if admits || record.also_landed.iter().any(|path| is_it(path)) {
+    if admits || meanings.iter().any(|&meaning| paths.also_landed.contains(meaning)) {
         return Vec::new();
     }
-    let holds = |top: &RelPath| is_it(top) || relative.as_ref().is_some_and(|own| own.starts_with(top));
+    let folders = own.iter().flat_map(|own| own.match_indices('/').map(|(at, _)| &own[..at]));
+    let is_private = meanings.iter().copied().chain(folders).any(|top| paths.private.contains(top));
     let touched =
-        record.requests().rfind(|(_, request)| request.changes.iter().any(|change| is_it(&change.path)));
+        meanings.iter().filter_map(|&meaning| paths.touched.get(meaning)).max_by_key(|found| found.0);
     let claim = |why: &str| format!("`files_changed` lists {}, but {why}", text::excerpt(&name));
-    if record.requests().any(|(_, request)| request.private.iter().any(holds)) {
+    if is_private {
         let fix = format!(
             "mark it private; the parent lands it with `portero amend --grant {} --output PATH`",
             record.facts.grant
         );
         findings.warn(claim("it is a by-product that stayed private"), fix);
     } else if let Some((_, request)) = touched {
-        let undone = request.verdict == Verdict::Ran
-            && record.facts.history.iter().any(|event| matches!(event, Event::Undone { .. }));
+        let undone = request.verdict == Verdict::Ran && paths.any_undone;
         let why =
             format!("that change ({}) {}", request.id, if undone { "was undone" } else { "did not land" });
         findings.error(claim(&why), "remove it, or mark it as not landed");

@@ -2,24 +2,28 @@
 //!
 //! A claim is an error only where the history contradicts it. Where the history cannot tell, it is a warning.
 
+mod budget;
 mod citations;
 mod commands;
 mod draft;
 mod fields;
 mod files;
+mod index;
 mod json;
+mod prefixes;
 mod record;
 mod results;
 mod review;
 mod said;
+mod spelling;
 mod status;
 mod tdd;
 #[cfg(test)]
 mod tests;
+mod undecided;
 mod verdicts;
 mod worker;
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +31,7 @@ use serde::{Deserialize, Serialize};
 use super::history::Event;
 use super::text;
 use crate::{Authority, HandoffKind, RelPath};
+use prefixes::Prefixes;
 use record::Record;
 
 /// The largest handoff that is read.
@@ -105,15 +110,17 @@ pub fn check(facts: &Facts, text: &str) -> Vec<Finding> {
         findings.error("the handoff is empty", "start from `portero handoff draft`");
     } else {
         let record = Record::new(facts);
-        let mut text = json::as_lines(&text).unwrap_or(text);
-        // The draft's own lists are true, and a test called "exits 2 at a.js:9" would read as a claim.
-        if text.contains("; failing: `") {
-            let lists: BTreeSet<_> = record.runs.iter().filter_map(draft::failing).collect();
-            text = lists.iter().fold(text, |text, list| text.replace(list, ""));
-        }
+        let text = without_drafted_lists(&record, json::as_lines(&text).unwrap_or(text));
         match facts.kind {
             HandoffKind::Worker => worker::check(&record, &text, &mut findings),
             HandoffKind::Verifier | HandoffKind::Explorer => review::check(&record, &text, &mut findings),
+        }
+        if record.budget.is_exceeded() {
+            findings.0.clear();
+            findings.error(
+                "the handoff repeats commands, test steps or globs too often to be checked",
+                "give each command once, with its last result, and each file by its path",
+            );
         }
         for blank in draft::BLANKS.iter().filter(|blank| text.contains(*blank)) {
             findings
@@ -122,6 +129,23 @@ pub fn check(facts: &Facts, text: &str) -> Vec<Finding> {
     }
     findings.0.sort_by_key(|finding| finding.severity);
     findings.0
+}
+
+/// The draft's own lists of failing tests are true, and a test called "exits 2 at a.js:9" would read as a claim.
+fn without_drafted_lists(record: &Record, text: String) -> String {
+    if !text.contains(draft::FAILING) {
+        return text;
+    }
+    let lists: Prefixes = record.runs.iter().filter_map(draft::failing).collect();
+    let mut kept = String::new();
+    let mut copied = 0;
+    for (at, _) in text.match_indices(draft::FAILING) {
+        if let Some(list) = lists.of(&text[at..]).next().filter(|_| at >= copied) {
+            kept.push_str(&text[copied..at]);
+            copied = at + list.len();
+        }
+    }
+    kept + &text[copied..]
 }
 
 #[derive(Default)]

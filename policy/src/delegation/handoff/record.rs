@@ -3,7 +3,9 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Facts, commands, quoted, some};
+use super::budget::Budget;
+use super::index::{Index, RunKeys};
+use super::{Facts, quoted, some, spelling, undecided};
 use crate::delegation::corrections;
 use crate::delegation::history::{CheckRun, Event, Request};
 use crate::delegation::runners::{self, Outcome, Tests};
@@ -16,7 +18,7 @@ pub(super) type Moment = (usize, u8);
 /// One command that started: a check, a whole text, or a simple command inside one.
 pub(super) struct Run<'a> {
     pub command: &'a str,
-    /// The command as [`commands::spelling`] and [`commands::essence`] give it.
+    /// The command as [`spelling::spelling`] and [`spelling::essence`] give it.
     pub spelling: String,
     pub essence: String,
     pub request: &'a Request,
@@ -27,6 +29,7 @@ pub(super) struct Run<'a> {
     /// It ran on changes that are not in the workspace: held ones, or a probe's.
     pub on_other_files: bool,
     tests: OnceCell<Tests>,
+    outcome: OnceCell<Option<Outcome>>,
 }
 
 impl Run<'_> {
@@ -50,6 +53,11 @@ impl Run<'_> {
             } else {
                 is_plumbing(&self.essence)
             }
+    }
+
+    fn keys(&self) -> RunKeys<'_> {
+        let check = self.check.map(|ran| ran.check.as_str());
+        RunKeys { spelling: &self.spelling, essence: &self.essence, check, is_plumbing: self.is_plumbing() }
     }
 
     /// How it ended, for a message.
@@ -77,8 +85,8 @@ pub(super) enum Standing<'r, 'a> {
 pub(super) struct Record<'a> {
     pub facts: &'a Facts<'a>,
     pub runs: Vec<Run<'a>>,
-    /// The spellings of the required checks and of whole texts, refused ones too.
-    pub other_spellings: Vec<String>,
+    pub index: Index,
+    pub budget: Budget,
     /// The files that landed and were not undone.
     pub changed: BTreeMap<&'a RelPath, ChangeKind>,
     /// What a handoff may list but need not: folders, restored files, and what the parent's `--output` landed.
@@ -92,7 +100,8 @@ impl<'a> Record<'a> {
         let mut record = Self {
             facts,
             runs: vec![],
-            other_spellings: facts.authority.checks.iter().map(|check| commands::spelling(check)).collect(),
+            index: Index::default(),
+            budget: Budget::default(),
             changed: BTreeMap::new(),
             also_landed: BTreeSet::new(),
             edits: vec![],
@@ -117,11 +126,13 @@ impl<'a> Record<'a> {
         let restored = record.changed.extract_if(.., |path, _| (facts.is_restored)(path));
         record.also_landed.extend(restored.map(|(path, _)| path));
         record.runs.sort_by_key(|run| run.moment);
+        let requests = record.requests().map(|(_, request)| request);
+        record.index = Index::new(&facts.authority.checks, requests, record.runs.iter().map(Run::keys));
+        record.budget = Budget::new(record.runs.len() + record.changed.len());
         record
     }
 
     fn request(&mut self, index: usize, request: &'a Request) {
-        self.other_spellings.push(commands::spelling(&request.command));
         if !matches!(request.verdict, Verdict::Ran | Verdict::Held | Verdict::Timeout) {
             return;
         }
@@ -129,20 +140,20 @@ impl<'a> Record<'a> {
         if is_worker && request.verdict == Verdict::Ran {
             self.land(index, &request.id, &request.changes);
         }
-        let whole = commands::essence(&request.command);
+        let whole = spelling::essence(&request.command);
 
         let unlanded = match request.verdict {
             Verdict::Ran => false,
             _ => !request.changes.is_empty() || request.verdict == Verdict::Timeout,
         };
         let mut add = |command: &'a str, check: Option<&'a CheckRun>, exit_code| {
-            let essence = commands::essence(command);
+            let essence = spelling::essence(command);
             let after_edits = check.is_none_or(|check| check.after_edits);
             // What a command changes by itself is not what it ran on.
             let on_other_files = !request.edited_copy.is_empty() || (unlanded && essence != whole);
             self.runs.push(Run {
                 command,
-                spelling: commands::spelling(command),
+                spelling: spelling::spelling(command),
                 essence,
                 request,
                 check,
@@ -150,11 +161,12 @@ impl<'a> Record<'a> {
                 exit_code,
                 on_other_files,
                 tests: OnceCell::new(),
+                outcome: OnceCell::new(),
             });
         };
         let mut seen = BTreeSet::new();
         for check in &request.checks {
-            seen.insert(commands::essence(&check.command));
+            seen.insert(spelling::essence(&check.command));
             add(&check.command, Some(check), Some(check.exit_code));
         }
         // When `a && b` succeeds, both did.
@@ -165,7 +177,7 @@ impl<'a> Record<'a> {
         if seen.insert(whole.clone()) {
             add(&request.command, None, exit_code);
         }
-        for part in request.parts.iter().filter(|part| seen.insert(commands::essence(part))) {
+        for part in request.parts.iter().filter(|part| seen.insert(spelling::essence(part))) {
             add(part, None, exit_code.filter(|_| all_passed));
         }
     }
@@ -209,16 +221,17 @@ impl<'a> Record<'a> {
         })
     }
 
-    pub fn outcome(&self, run: &Run) -> Option<Outcome> {
-        match run.check {
+    pub fn outcome<'r>(&self, run: &'r Run) -> Option<&'r Outcome> {
+        let outcome = run.outcome.get_or_init(|| match run.check {
             Some(check) => Some(runners::outcome(check, &self.facts.authority.known_failures)),
             None if run.failed() => Some(Outcome::Failed(Vec::new())),
             None => run.exit_code.map(|_| Outcome::Passed),
-        }
+        });
+        outcome.as_ref()
     }
 
     pub fn standing(&self, check: &str) -> Standing<'_, 'a> {
-        let essence = commands::essence(check);
+        let essence = spelling::essence(check);
         let is_exact = |run: &Run| run.check.is_some_and(|ran| ran.exact && ran.check == check);
         let timed_out = |run: &Run| {
             run.check.is_none() && run.failed() && run.exit_code.is_none() && run.essence == essence
@@ -226,14 +239,14 @@ impl<'a> Record<'a> {
         let counts = |run: &&Run| {
             !run.request.on_baseline && ((is_exact(run) && !run.on_other_files) || timed_out(run))
         };
-        let Some(run) = self.runs.iter().rfind(counts) else {
-            let near = |run: &&Run| run.check.is_some_and(|ran| ran.check == check) || run.essence == essence;
-            return Standing::Unproven(
-                self.runs.iter().rfind(|run| is_exact(run)).or(self.runs.iter().rfind(near)),
-            );
+        let near =
+            BTreeSet::from_iter(self.index.of_check(check).iter().chain(self.index.with_essence(&essence)));
+        let near = Vec::from_iter(near.into_iter().map(|&at| &self.runs[at]));
+        let Some(run) = near.iter().copied().rfind(counts) else {
+            return Standing::Unproven(near.iter().rfind(|run| is_exact(run)).or(near.last()).copied());
         };
         match self.outcome(run) {
-            Some(Outcome::Failed(further)) => Standing::Failed(run, further),
+            Some(Outcome::Failed(further)) => Standing::Failed(run, further.clone()),
             _ if self.last_edit().is_some_and(|(edit, _)| edit > run.moment) => Standing::Stale(run),
             _ => Standing::Good(run),
         }
@@ -276,21 +289,7 @@ impl<'a> Record<'a> {
 
     /// The refusals that only a human can lift, and that nobody has answered.
     pub fn undecided(&self) -> Vec<(usize, &'a Request)> {
-        let answers = |request: &Request, later: &Event| match later {
-            Event::Approved { id, .. } | Event::Declined { id, .. } => *id == request.id,
-            Event::Amended { .. } => request.verdict == Verdict::Denied,
-            Event::Request(again) => {
-                let lands = |held: &Change| again.changes.iter().any(|change| change.path == held.path);
-                let is_redone = !request.changes.is_empty() && request.changes.iter().all(lands);
-                again.verdict == Verdict::Ran && (again.command == request.command || is_redone)
-            }
-            Event::Undone { .. } => false,
-        };
-        let is_open = |&(index, request): &(usize, &Request)| {
-            request.needs_decision
-                && !self.facts.history[index + 1..].iter().any(|later| answers(request, later))
-        };
-        self.requests().filter(is_open).collect()
+        undecided::find(self.facts.history)
     }
 
     /// The latest event that shows a technical obstacle, such as a missing tool.
@@ -328,9 +327,11 @@ impl<'a> Record<'a> {
     pub fn generated(&self) -> Vec<&'a RelPath> {
         let ran = self.requests().filter(|(_, request)| request.verdict == Verdict::Ran);
         let all: BTreeSet<_> = ran.flat_map(|(_, request)| &request.generated).collect();
-        all.into_iter()
-            .filter(|path| !self.also_landed.iter().any(|landed| landed.starts_with(path)))
-            .collect()
+        // Whatever lies beneath a path sorts directly after it.
+        let has_landed = |path: &'a RelPath| {
+            self.also_landed.range::<&RelPath, _>(path..).next().is_some_and(|next| next.starts_with(path))
+        };
+        all.into_iter().filter(|path| !has_landed(path)).collect()
     }
 
     /// Tracked files that checks changed in a verifier's copy.
@@ -341,9 +342,8 @@ impl<'a> Record<'a> {
 
     /// Whether the same command fails on the baseline commit, on no fewer tests.
     pub fn fails_on_baseline(&self, run: &Run) -> bool {
-        self.runs.iter().any(|old| {
+        self.index.with_essence(&run.essence).iter().map(|&at| &self.runs[at]).any(|old| {
             old.request.on_baseline
-                && old.essence == run.essence
                 && old.failed()
                 && run.check.is_none_or(|check| check.new_failures(old.check).is_empty())
         })

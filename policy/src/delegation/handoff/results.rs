@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::commands::{Mention, essence};
+use super::commands::Mention;
 use super::record::{Record, Run};
 use super::said::{self, Claim, Said};
+use super::spelling::essence;
 use super::{Findings, quoted, some};
 use crate::HandoffKind;
 use crate::delegation::runners::Tally;
@@ -32,11 +33,11 @@ impl Record<'_> {
         let newest = runs.last().copied().unwrap_or(newest);
         let command = quoted(newest.command);
         let is_check = newest.check.is_some();
-        let can = |test: &dyn Fn(i32) -> bool| mention.runs.iter().any(|run| run.exit_code.is_none_or(test));
+        let recorded: BTreeSet<_> = mention.runs.iter().map(|run| run.exit_code).collect();
+        let can_exit = |code: i32| recorded.contains(&None) || recorded.contains(&Some(code));
         let is_pipes = |code: i32| code == 0 && said.exit_codes.len() > 1;
         let report = "report the recorded result, or fix the cause and run it again";
-        if let Some(code) = said.exit_codes.iter().find(|&&code| !can(&|ran| ran == code) && !is_pipes(code))
-        {
+        if let Some(code) = said.exit_codes.iter().find(|&&code| !can_exit(code) && !is_pipes(code)) {
             return findings
                 .error(format!("{command} is said to exit {code}, but it {}", newest.ending()), report);
         }
@@ -72,8 +73,7 @@ impl Record<'_> {
                 }
             }
             Claim::Passed if !newest.is_plumbing() && runs.iter().all(|run| run.exit_code != Some(0)) => {
-                let is_required =
-                    self.facts.authority.checks.iter().any(|check| essence(check) == newest.essence);
+                let is_required = self.index.required.contains(&newest.essence);
                 let claim = format!("{command} is said to pass, but it {}", newest.ending());
                 findings.error_if(is_required, claim, "run it alone, with no pipe and no `|| true`");
             }
@@ -92,10 +92,7 @@ impl Record<'_> {
 
     fn never_ran(&self, mention: &Mention, said: &Said, findings: &mut Findings) {
         let essential = essence(&mention.command);
-        let refused = self.requests().any(|(_, request)| {
-            essence(&request.command) == essential
-                || request.parts.iter().any(|part| essence(part) == essential)
-        });
+        let refused = self.index.requested.contains(&essential);
         // The file tools keep no history, and runtimes call them by these names.
         let is_tool = among(essential.split(' ').next().unwrap_or_default(), "portero read grep glob");
         let admits = said.claim == Claim::NotRun
@@ -127,12 +124,16 @@ fn counts(command: &str, said: &Said, runs: &[&Run], findings: &mut Findings) {
         // Cargo prints a summary for each target, and a handoff may add up any of them.
         let fits = |claimed: Option<usize>, of: &dyn Fn(&Tally) -> usize| {
             claimed.is_none_or(|claimed| {
+                let all: usize = tallies.iter().map(of).sum();
+                if claimed >= all {
+                    return claimed == all;
+                }
                 let mut sums = BTreeSet::new();
                 for count in tallies.iter().take(200).map(of) {
                     let more: Vec<usize> = sums.iter().take(10_000).map(|sum: &usize| sum + count).collect();
                     sums.extend(more.into_iter().chain([count]).filter(|&sum| sum <= claimed));
                 }
-                sums.contains(&claimed) || tallies.iter().map(of).sum::<usize>() == claimed
+                sums.contains(&claimed)
             })
         };
         run.check.is_some_and(|check| check.truncated)

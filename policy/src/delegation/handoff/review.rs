@@ -1,8 +1,12 @@
 //! A verifier's or an explorer's handoff: free text with evidence.
 
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::commands::Mention;
 use super::record::{Record, Run, Standing};
 use super::said::{self, Claim};
+use super::spelling::{essence, spelling};
 use super::verdicts::{self, Given, Ruling};
 use super::{Findings, citations, fields, files, quoted, some};
 use crate::HandoffKind;
@@ -12,6 +16,8 @@ use crate::delegation::text::{self, Fenced, Fences, among, any_among, has_phrase
 /// The size that a handoff aims for, in tokens, and the size at which "about" ends.
 const TOKENS: usize = 2000;
 const MOST_TOKENS: usize = 2400;
+
+const SUPPOSING: &str = "if when would should will must unless until si cuando";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Part {
@@ -138,6 +144,8 @@ fn commands<'r, 'a>(record: &'r Record<'a>, lines: &[Line]) -> Vec<Mention<'r, '
                 let lead = text::words(item.split('`').next().unwrap_or_default());
                 let ran = any_among(&lead, "ran executed ejecute corri")
                     && !lead.iter().any(|word| text::is_negation(word));
+                let lead_supposes = any_among(&lead, SUPPOSING);
+                let line_claim = LazyCell::new(|| said::read(item).claim);
                 let mut found = record.quoted_in(item);
                 if found.is_empty() {
                     found.extend(
@@ -156,14 +164,11 @@ fn commands<'r, 'a>(record: &'r Record<'a>, lines: &[Line]) -> Vec<Mention<'r, '
                             .unwrap_or(mention.result.len()),
                     );
                     let words = text::words(&mention.result);
-                    let supposes = any_among(
-                        &[lead.as_slice(), &words].concat(),
-                        "if when would should will must unless until si cuando",
-                    );
+                    let supposes = lead_supposes || any_among(&words, SUPPOSING);
                     let reports = words.iter().take(3).any(|word| said::is_result(word))
                         && matches!(said::read(&mention.result).claim, Claim::Passed | Claim::Failed);
                     if !ran && (!reports || supposes) {
-                        if mention.runs.is_empty() && said::read(item).claim != Claim::NotRun {
+                        if mention.runs.is_empty() && *line_claim != Claim::NotRun {
                             continue;
                         }
                         mention.loose = true;
@@ -181,7 +186,7 @@ fn commands<'r, 'a>(record: &'r Record<'a>, lines: &[Line]) -> Vec<Mention<'r, '
 /// The one verdict of each spec item that has one.
 fn verdicts(record: &Record, rows: &[String], findings: &mut Findings) -> Vec<Given> {
     let mut all = verdicts::read(rows);
-    let formal: std::collections::BTreeSet<_> =
+    let formal: BTreeSet<_> =
         all.iter().filter(|given| given.formal).map(|given| given.spec.clone()).collect();
     all.retain(|given| given.formal || !formal.contains(&given.spec));
     let choices = "met, unmet, not implemented, out of scope, or unverified with a reason";
@@ -230,8 +235,9 @@ fn is_evidence(record: &Record, run: &Run) -> bool {
 fn support(record: &Record, given: &[Given], mentions: &[Mention], findings: &mut Findings) {
     let fix = "give it as unmet or unverified, or cite evidence that holds on the workspace's own files";
     let met: Vec<_> = given.iter().filter(|given| given.ruling == Ruling::Met).collect();
-    for verdict in &met {
-        let cited = record.quoted_in(&verdict.evidence);
+    // The items of a range share their evidence.
+    for verdicts in met.chunk_by(|one, next| one.evidence == next.evidence) {
+        let cited = record.quoted_in(&verdicts[0].evidence);
         let holds = |mention: &Mention| mention.runs.iter().any(|run| is_evidence(record, run));
         let is_check = |mention: &&Mention| {
             !mention.runs.is_empty() && mention.runs.iter().all(|run| run.check.is_some())
@@ -246,22 +252,25 @@ fn support(record: &Record, given: &[Given], mentions: &[Mention], findings: &mu
             // "Fails only on test_b, which is S2's" is an honest reading of a failing suite.
             let admits =
                 run.failed() && matches!(said::read(&mention.result).claim, Claim::Failed | Claim::Both);
-            findings.error_if(
-                !admits,
-                format!("{} is met by {}, which {why}", verdict.spec, quoted(&mention.command)),
-                fix,
-            );
+            for verdict in verdicts {
+                findings.error_if(
+                    !admits,
+                    format!("{} is met by {}, which {why}", verdict.spec, quoted(&mention.command)),
+                    fix,
+                );
+            }
         }
     }
     let all_met =
         !met.is_empty() && given.iter().all(|given| matches!(given.ruling, Ruling::Met | Ruling::OutOfScope));
+    let mut by_essence = BTreeMap::<_, Vec<_>>::new();
+    for mention in mentions {
+        by_essence.entry(essence(&mention.command)).or_default().push(said::read(&mention.result).claim);
+    }
     for check in &record.facts.authority.checks {
         let Some(why) = record.shortfall(check) else { continue };
-        let essence = super::commands::essence(check);
-        let admits = |claims: &[Claim]| {
-            let about = |mention: &&Mention| super::commands::essence(&mention.command) == essence;
-            mentions.iter().filter(about).any(|mention| claims.contains(&said::read(&mention.result).claim))
-        };
+        let about = by_essence.get(&essence(check)).map_or(&[][..], Vec::as_slice);
+        let admits = |claims: &[Claim]| about.iter().any(|claim| claims.contains(claim));
         let is_disclosed = match record.standing(check) {
             Standing::Failed(run, _) if record.fails_on_baseline(run) => continue,
             Standing::Failed(..) => admits(&[Claim::Failed, Claim::Both]),
@@ -277,15 +286,14 @@ fn support(record: &Record, given: &[Given], mentions: &[Mention], findings: &mu
 
 fn mutation(record: &Record, text: &str, findings: &mut Findings) {
     let mutated = record.mutated();
-    let names = |text: &str| mutated.iter().any(|path| files::mentions(text, &path.to_string()));
+    let names_one = !files::mentioned(text, mutated.iter().map(ToString::to_string)).is_empty();
     let reports = |line: &str| {
         let words = text::words(line);
         let denies = has_phrase(
             &words,
             "no unexpected|no mutation*|no blocker*|mutation* none|blocker* none|sin mutacion*|ningun*",
         );
-        !denies
-            && (any_among(&words, "mutat* mutac*") || (any_among(&words, "block* bloque*") && names(text)))
+        !denies && (any_among(&words, "mutat* mutac*") || (any_among(&words, "block* bloque*") && names_one))
     };
     if mutated.is_empty() {
     } else if !text.lines().any(reports) {
@@ -293,7 +301,7 @@ fn mutation(record: &Record, text: &str, findings: &mut Findings) {
             format!("a check changed {} in the copy, and the handoff does not report it", some(&mutated)),
             "report the unexpected mutation as a blocker, with its paths",
         );
-    } else if !names(text) {
+    } else if !names_one {
         findings.warn(
             "the unexpected mutation is reported without its paths",
             format!("name {}", some(&mutated)),
@@ -302,22 +310,26 @@ fn mutation(record: &Record, text: &str, findings: &mut Findings) {
 }
 
 fn left_out(record: &Record, mentions: &[Mention], text: &str, findings: &mut Findings) {
-    let spelled = super::commands::spelling(text);
-    let mut missing = Vec::new();
-    for (_, request) in record.requests() {
-        let mut runs = record
-            .runs
-            .iter()
-            .filter(|run| std::ptr::eq(run.request, request) && !run.is_plumbing())
-            .peekable();
-        let is_listed = |run: &Run| {
-            spelled.contains(&run.spelling)
-                || mentions.iter().any(|mention| mention.runs.iter().any(|own| std::ptr::eq(*own, run)))
-        };
-        if runs.peek().is_some() && !runs.any(is_listed) {
-            text::push_new(&mut missing, quoted(&request.command));
+    let spelled = spelling(text);
+    let named = mentions.iter().flat_map(|mention| &mention.runs);
+    let mut listed: BTreeSet<_> = named.filter(|run| !run.is_plumbing()).map(|run| &run.request.id).collect();
+    let mut unlisted = BTreeSet::new();
+    let mut is_spelled = BTreeMap::new();
+    for run in record.runs.iter().filter(|run| !run.is_plumbing()) {
+        let id = &run.request.id;
+        if listed.contains(id)
+            || *is_spelled.entry(&run.spelling).or_insert_with(|| spelled.contains(&run.spelling))
+        {
+            listed.insert(id);
+        } else {
+            unlisted.insert(id);
         }
     }
+    let requests = record.requests().map(|(_, request)| request);
+    let left_out = requests.filter(|request| unlisted.contains(&request.id) && !listed.contains(&request.id));
+    let mut missing = Vec::from_iter(left_out.map(|request| quoted(&request.command)));
+    let mut seen = BTreeSet::new();
+    missing.retain(|command| seen.insert(command.clone()));
     if !missing.is_empty() {
         findings.warn(
             format!("commands that ran are left out: {}", some(&missing)),

@@ -75,21 +75,44 @@ fn number(word: &str) -> Option<usize> {
     if among(word, "zero cero") { Some(0) } else { word.parse::<u32>().ok().map(|number| number as usize) }
 }
 
-/// The figure that counts the word at `at`: "3 passed", "3 tests passed" or "passed: 3".
-fn count(words: &[String], at: usize) -> Option<usize> {
-    // "My 2 tests pass" counts a part of the run.
-    if any_among(&words[..at], "my mis focused own") {
-        return None;
+/// The figures of one clause. What holds for the whole clause is worked out once, not for each word.
+struct Counts<'w> {
+    words: &'w [String],
+    /// "My 2 tests pass" counts a part of the run, as does everything after it.
+    first_possessive: Option<usize>,
+    /// The clause reads "pass 3 fail 0", not "3 pass 0 fail".
+    figures_follow: bool,
+}
+
+impl<'w> Counts<'w> {
+    fn new(words: &'w [String]) -> Self {
+        let is_figure = |word: Option<&String>| word.is_some_and(|word| number(word).is_some());
+        let first_result = words.iter().position(|word| is_result(word) || among(word, ERRING));
+        Self {
+            words,
+            first_possessive: words.iter().position(|word| among(word, "my mis focused own")),
+            figures_follow: first_result.is_some_and(|first| {
+                is_figure(words.get(first + 1))
+                    && is_figure(words.last())
+                    && !is_figure(words[..first].last())
+            }),
+        }
     }
-    let first = words.iter().position(|word| is_result(word) || among(word, ERRING)).unwrap_or(at);
-    let is_figure = |word: Option<&String>| word.is_some_and(|word| number(word).is_some());
-    if is_figure(words.get(first + 1)) && is_figure(words.last()) && !is_figure(words[..first].last()) {
-        return number(words.get(at + 1)?);
+
+    /// The figure that counts the word at `at`: "3 passed", "3 tests passed" or "passed: 3".
+    fn of(&self, at: usize) -> Option<usize> {
+        let words = self.words;
+        if self.first_possessive.is_some_and(|possessive| possessive < at) {
+            return None;
+        }
+        if self.figures_follow {
+            return number(words.get(at + 1)?);
+        }
+        let before = words[..at].iter().rposition(|word| !among(word, TESTS));
+        let is_code = |at: usize| at > 0 && among(&words[at - 1], "exit exited code status rc salida codigo");
+        let leading = before.filter(|&at| !is_code(at)).and_then(|at| number(&words[at]));
+        leading.or_else(|| words.get(at + 1).filter(|_| at + 2 == words.len()).and_then(|word| number(word)))
     }
-    let before = words[..at].iter().rposition(|word| !among(word, TESTS));
-    let is_code = |at: usize| at > 0 && among(&words[at - 1], "exit exited code status rc salida codigo");
-    let leading = before.filter(|&at| !is_code(at)).and_then(|at| number(&words[at]));
-    leading.or_else(|| words.get(at + 1).filter(|_| at + 2 == words.len()).and_then(|word| number(word)))
 }
 
 pub(super) fn read(text: &str) -> Said {
@@ -97,6 +120,7 @@ pub(super) fn read(text: &str) -> Said {
     let mut said = Said::default();
     let (mut passes, mut fails, mut errs, mut counted_failure) = (false, false, false, false);
     for words in &clauses {
+        let counts = Counts::new(words);
         for (at, word) in words.iter().enumerate() {
             let near = &words[at.saturating_sub(3)..at];
             if among(word, "exit exits exited rc returncode salida codigo") {
@@ -107,7 +131,7 @@ pub(super) fn read(text: &str) -> Said {
             } else if word == "ran" && words.get(at + 2).is_some_and(|next| among(next, TESTS)) {
                 said.total = number(&words[at + 1]);
             } else if among(word, PASSING) {
-                let figure = count(words, at);
+                let figure = counts.of(at);
                 let fraction = words[..at].windows(3).rev().take(2).find(|run| among(&run[1], "of de"));
                 match fraction.and_then(|run| number(&run[0]).zip(number(&run[2]))) {
                     Some((part, whole)) => {
@@ -133,7 +157,7 @@ pub(super) fn read(text: &str) -> Said {
                 .is_some_and(|next| among(next, "handling message* path paths mode modes"))
             {
             } else if among(word, FAILING) || among(word, ERRING) {
-                let figure = count(words, at);
+                let figure = counts.of(at);
                 if among(word, FAILING) && !any_among(near, "of de") {
                     said.failed = said.failed.or(figure);
                 }

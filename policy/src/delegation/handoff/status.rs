@@ -1,8 +1,10 @@
 //! Whether the history bears out a worker's `status`.
 
+use std::collections::BTreeSet;
+
 use super::fields::{Field, Fields};
 use super::record::{Record, Standing};
-use super::{Findings, quoted, some};
+use super::{Findings, files, quoted, some};
 use crate::Verdict;
 use crate::delegation::history::{Event, Request};
 use crate::delegation::text::{self, among, any_among, has_phrase};
@@ -115,8 +117,10 @@ fn blocked(record: &Record, fields: &Fields, findings: &mut Findings) {
     let told = [Field::Status, Field::Summary, Field::Risks, Field::Reason]
         .map(|field| fields.text(field))
         .join("\n");
+    let undecided = record.undecided();
+    let named = mentioned(&told, &undecided);
     let is_the_cause =
-        |&&(index, request): &&(usize, &Request)| Some(index) > obstacle || mentions(&told, request);
+        |&&(index, request): &&(usize, &Request)| Some(index) > obstacle || named.contains(&request.id);
     let declined = record.facts.history.iter().rposition(|event| matches!(event, Event::Declined { .. }));
     let wants_a_human = "need* approval|need* your approval|need* a decision|need* permission to|await* approval|\
         waiting for approval|requires approval|human decision|human must|parent must decide|outside my surface|\
@@ -127,7 +131,7 @@ fn blocked(record: &Record, fields: &Fields, findings: &mut Findings) {
         has_phrase(&words, wants_a_human)
             && !has_phrase(&words, "no human|not a human|nothing outside|not need")
     };
-    if let Some((_, refused)) = record.undecided().iter().rfind(is_the_cause) {
+    if let Some((_, refused)) = undecided.iter().rfind(is_the_cause) {
         let fix = match refused.verdict {
             Verdict::Held => format!("{ask}: `portero approve {0}` or `portero decline {0}`", refused.id),
             _ => ask.to_owned(),
@@ -161,9 +165,17 @@ fn blocked(record: &Record, fields: &Fields, findings: &mut Findings) {
     }
 }
 
-fn mentions(text: &str, request: &Request) -> bool {
-    super::files::mentions(text, &request.id)
-        || request.changes.iter().any(|change| super::files::mentions(text, &change.path.to_string()))
+/// The refusals that the text names, by their id or by one of their paths.
+fn mentioned<'a>(text: &str, refusals: &[(usize, &'a Request)]) -> BTreeSet<&'a String> {
+    let names = |request: &'a Request| {
+        request.changes.iter().map(|change| change.path.to_string()).chain([request.id.clone()])
+    };
+    let requests = refusals.iter().map(|&(_, request)| request);
+    let found = files::mentioned(text, requests.clone().flat_map(names));
+    requests
+        .filter(|request| names(request).any(|name| found.contains(&name)))
+        .map(|request| &request.id)
+        .collect()
 }
 
 fn interaction(record: &Record, fields: &Fields, findings: &mut Findings) {
@@ -183,23 +195,23 @@ fn interaction(record: &Record, fields: &Fields, findings: &mut Findings) {
     }
     let asked = parts.map(|field| fields.text(field)).join("\n");
     let undecided = record.undecided();
+    let held = record.requests().filter(|(_, request)| request.verdict == Verdict::Held);
+    let held: BTreeSet<_> = held.map(|(_, request)| request.id.as_str()).collect();
     for id in asked
         .split("portero approve ")
         .skip(1)
         .filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '-').next())
     {
-        if id.starts_with("r-")
-            && !record.requests().any(|(_, request)| request.id == id && request.verdict == Verdict::Held)
-        {
+        if id.starts_with("r-") && !held.contains(id) {
             findings.error(
                 format!("{} is offered for approval, but it is no held request of this grant", quoted(id)),
                 "use the id that the refusal gave",
             );
         }
     }
-    if let Some((_, held)) =
-        undecided.last().filter(|(_, last)| last.verdict == Verdict::Held && !mentions(&asked, last))
-    {
+    if let Some((_, held)) = undecided.last().filter(|(_, last)| {
+        last.verdict == Verdict::Held && !mentioned(&asked, &undecided).contains(&last.id)
+    }) {
         findings.warn(
             format!("the question names neither {} nor its paths ({})", held.id, subject(held)),
             "name the exact path",

@@ -1,8 +1,11 @@
 //! `tdd_evidence`: a RED must have been seen to fail, and before its GREEN.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::fields::{Field, Fields};
 use super::record::{Record, Run};
 use super::said::{self, Claim};
+use super::spelling::spelling;
 use super::{Findings, quoted};
 use crate::delegation::runners::Outcome;
 use crate::delegation::text::{self, among, has_phrase};
@@ -86,18 +89,19 @@ pub(super) fn check(record: &Record, fields: &Fields, findings: &mut Findings) {
 /// The runs that a piece of evidence may be about, and what it says of them. The error is a named command
 /// that never ran.
 fn candidates<'r, 'a>(record: &'r Record<'a>, evidence: &str) -> Result<(Vec<&'r Run<'a>>, String), String> {
-    let tests = || record.runs.iter().filter(|run| !run.is_plumbing());
+    let mut runs = record.budget.collect(&record.runs);
     let Some(mention) = record.named_in(evidence) else {
-        return Ok((tests().collect(), evidence.to_owned()));
+        runs.retain(|run| !run.is_plumbing());
+        return Ok((runs, evidence.to_owned()));
     };
     // A check's name may stand for a run that arguments had focused, and `pytest` for `uv run pytest tests`.
-    let spelled = super::commands::spelling(&mention.command);
-    let is_named = |run: &&Run| {
-        mention.runs.iter().any(|named| std::ptr::eq(*named, *run))
-            || run.check.is_some_and(|check| super::commands::spelling(&check.check) == spelled)
+    let spelled = spelling(&mention.command);
+    let named: BTreeSet<_> = mention.runs.iter().copied().map(std::ptr::from_ref).collect();
+    runs.retain(|&run| {
+        named.contains(&std::ptr::from_ref(run))
+            || run.check.is_some_and(|check| spelling(&check.check) == spelled)
             || (mention.runs.is_empty() && run.spelling.contains(&spelled))
-    };
-    let runs: Vec<_> = record.runs.iter().filter(is_named).collect();
+    });
     if runs.is_empty() {
         return Err(mention.command);
     }
@@ -138,7 +142,10 @@ fn seen_red<'r, 'a>(record: &'r Record<'a>, evidence: &str, findings: &mut Findi
         let is_read = !run.tests().failing.is_empty() && !run.tests().incomplete;
         tests.is_empty()
             || !is_read
-            || tests.iter().any(|test| run.tests().failing.iter().any(|name| name.contains(test)))
+            || tests
+                .iter()
+                .take_while(|_| record.budget.spend(1))
+                .any(|test| run.tests().failing.iter().any(|name| name.contains(test)))
     };
     let any_failed = !failures.is_empty();
     failures.retain(may_show);
@@ -177,24 +184,32 @@ fn seen_green<'r, 'a>(
     if matches!(claim, Claim::Failed | Claim::NotRun) {
         return None;
     }
-    // One test can turn green in a suite that still fails on another.
-    let mended = |run: &Run| {
-        let is_fixed = |test: &String| !run.tests().failing.contains(test);
-        !run.tests().incomplete
-            && !run.tests().failing.is_empty()
-            && runs.iter().any(|old| {
-                old.moment < run.moment
-                    && old.essence == run.essence
-                    && old.tests().failing.iter().any(is_fixed)
-            })
-    };
-    let passed =
-        |run: &&Run| matches!(record.outcome(run), Some(Outcome::Passed | Outcome::Excused)) || mended(run);
-    let green = runs.iter().copied().rfind(passed);
+    let green = last_pass(record, &runs);
     let hidden = runs.iter().any(|run| run.exit_code.is_none() && !run.failed());
     if green.is_none() {
         let why = if hidden { "a pipe or a list hid the exit code" } else { "no such run was seen to pass" };
         findings.error_if(!hidden && claim == Claim::Passed, format!("GREEN claims a pass, but {why}"), fix);
     }
     green.filter(|_| !hidden)
+}
+
+/// The last run that passed or mended a test: one test can turn green in a suite that still fails on another.
+fn last_pass<'r, 'a>(record: &Record, runs: &[&'r Run<'a>]) -> Option<&'r Run<'a>> {
+    let mut failed_before = BTreeMap::<&str, BTreeSet<&String>>::new();
+    let mut last = None;
+    for simultaneous in runs.chunk_by(|one, next| one.moment == next.moment) {
+        for &run in simultaneous {
+            let failing = BTreeSet::from_iter(&run.tests().failing);
+            let mended = !run.tests().incomplete
+                && !failing.is_empty()
+                && failed_before.get(run.essence.as_str()).is_some_and(|before| !before.is_subset(&failing));
+            if mended || matches!(record.outcome(run), Some(Outcome::Passed | Outcome::Excused)) {
+                last = Some(run);
+            }
+        }
+        for run in simultaneous {
+            failed_before.entry(&run.essence).or_default().extend(&run.tests().failing);
+        }
+    }
+    last
 }

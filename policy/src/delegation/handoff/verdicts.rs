@@ -1,7 +1,13 @@
 //! The verdicts in a verifier's handoff.
 
+use std::rc::Rc;
+
 use crate::delegation::doc::leading_specs;
 use crate::delegation::text::{self, among};
+
+/// A short range such as `S1-S999` gives many verdicts.
+const MAX_VERDICTS: usize = 5000;
+const MAX_EVIDENCE_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ruling {
@@ -19,7 +25,7 @@ pub(super) struct Given {
     /// It uses a verdict's own word, not "pass" or "fail", which may describe a probe.
     pub formal: bool,
     /// The words after the verdict, and the lines nested under it.
-    pub evidence: String,
+    pub evidence: Rc<str>,
 }
 
 const FORMAL: [(Ruling, &str); 5] = [
@@ -84,11 +90,11 @@ fn rulings(text: &str) -> Vec<(Ruling, bool)> {
     let contradicts = |&&(ruling, _, alone): &&(Ruling, bool, bool)| {
         alone && (ruling == Ruling::Met) != (found[0].0 == Ruling::Met)
     };
-    found[..1]
-        .iter()
-        .chain(found[1..].iter().filter(contradicts))
-        .map(|&(ruling, formal, _)| (ruling, formal))
-        .collect()
+    let mut rulings = Vec::new();
+    for &(ruling, formal, _) in found[..1].iter().chain(found[1..].iter().filter(contradicts)) {
+        text::push_new(&mut rulings, (ruling, formal));
+    }
+    rulings
 }
 
 /// The spec items that a clause starts with, markup aside.
@@ -101,18 +107,16 @@ fn starting(clause: &str) -> (Vec<String>, &str) {
 pub(super) fn read(lines: &[String]) -> Vec<Given> {
     let mut given = Vec::new();
     for (index, line) in lines.iter().enumerate() {
+        if given.len() == MAX_VERDICTS {
+            break;
+        }
         let item = text::unbulleted(line);
         // "Met: S1, S2".
         if let Some((label, rest)) = item.split_once(':')
             && let Some((ruling, true, true)) = opening(label)
         {
             let (specs, evidence) = starting(rest);
-            given.extend(specs.into_iter().map(|spec| Given {
-                spec,
-                ruling,
-                formal: true,
-                evidence: evidence.to_owned(),
-            }));
+            add(&mut given, &specs, (ruling, true), evidence);
             continue;
         }
         // "S1 met, S2 unmet" is two statements; "S1 met, unlike S2" is one.
@@ -147,18 +151,21 @@ pub(super) fn read(lines: &[String]) -> Vec<Given> {
             below.take_while(belongs).for_each(|next| last.1.extend(["\n", next]));
         }
         for (specs, evidence) in statements {
-            for (ruling, formal) in rulings(&evidence) {
-                given.extend(specs.iter().map(|spec| Given {
-                    spec: spec.clone(),
-                    ruling,
-                    formal,
-                    evidence: evidence.chars().take(2000).collect(),
-                }));
+            for ruling in rulings(&evidence) {
+                add(&mut given, &specs, ruling, &evidence);
             }
-        }
-        if given.len() > 5000 {
-            break;
         }
     }
     given
+}
+
+fn add(given: &mut Vec<Given>, specs: &[String], (ruling, formal): (Ruling, bool), evidence: &str) {
+    let evidence: Rc<str> = String::from_iter(evidence.chars().take(MAX_EVIDENCE_CHARS)).into();
+    let specs = specs.iter().take(MAX_VERDICTS - given.len());
+    given.extend(specs.map(|spec| Given {
+        spec: spec.clone(),
+        ruling,
+        formal,
+        evidence: Rc::clone(&evidence),
+    }));
 }

@@ -1,9 +1,12 @@
 //! A worker's handoff: its fields, and its `validation`.
 
-use super::commands::{Mention, essence};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::commands::Mention;
 use super::fields::{Field, Fields, Item};
-use super::record::{Record, Run, Standing};
+use super::record::{Record, Standing};
 use super::said::{self, Claim};
+use super::spelling::essence;
 use super::{Findings, files, quoted, status, tdd};
 use crate::delegation::text::{self, among, any_among};
 
@@ -44,20 +47,20 @@ fn validation(record: &Record, fields: &Fields, findings: &mut Findings) {
     let mentions: Vec<_> =
         fields.items(Field::Validation).iter().flat_map(|item| mentions(record, item, findings)).collect();
     let essences: Vec<_> = mentions.iter().map(|mention| essence(&mention.command)).collect();
+    let last: BTreeMap<_, _> = essences.iter().zip(0..).collect();
     for (index, mention) in mentions.iter().enumerate() {
-        record.weigh(mention, !essences[index + 1..].contains(&essences[index]), findings);
+        record.weigh(mention, last[&essences[index]] == index, findings);
     }
+    let named = || mentions.iter().flat_map(|mention| &mention.runs);
+    let named_essences: BTreeSet<_> = named().map(|run| &run.essence).collect();
+    let named_commands: BTreeSet<_> = named().map(|run| run.command).collect();
     for check in &record.facts.authority.checks {
         let (run, failed) = match record.standing(check) {
             Standing::Failed(run, _) => (run, true),
             Standing::Good(run) | Standing::Stale(run) => (run, false),
             Standing::Unproven(_) => continue,
         };
-        let names_it = |mention: &Mention| {
-            let holds_it = |other: &Run| other.command == run.request.command;
-            mention.runs.iter().any(|other| other.essence == run.essence || holds_it(other))
-        };
-        if !mentions.iter().any(names_it) {
+        if !named_essences.contains(&run.essence) && !named_commands.contains(run.request.command.as_str()) {
             findings.error_if(
                 failed,
                 format!("the check {} {}, and `validation` leaves it out", quoted(check), run.ending()),
@@ -70,17 +73,17 @@ fn validation(record: &Record, fields: &Fields, findings: &mut Findings) {
 fn mentions<'r, 'a>(record: &'r Record<'a>, item: &Item, findings: &mut Findings) -> Vec<Mention<'r, 'a>> {
     let mut found = record.all_listed(&item.head);
     let is_output = !found.is_empty();
+    let mut below = Vec::new();
     for line in &item.nested {
         let nested = if is_output { Vec::new() } else { record.all_in(line) };
-        match found.last_mut() {
-            Some(last) if nested.is_empty() => {
-                if said::read(&last.result).claim == Claim::Unclear || line.starts_with("exit") {
-                    last.result.extend(["; ", line]);
-                }
-            }
-            _ => found.extend(nested),
+        if nested.is_empty() {
+            below.push(line.as_str());
+        } else {
+            extend_result(found.last_mut(), &std::mem::take(&mut below));
+            found.extend(nested);
         }
     }
+    extend_result(found.last_mut(), &below);
     let (subject, result) = text::split_note(&item.head);
     if found.is_empty() && !text::says_none(&item.head) && said::read(&item.head).claim == Claim::Passed {
         // An unknown program reads `terraform validate`; a description reads `manual review`.
@@ -96,6 +99,19 @@ fn mentions<'r, 'a>(record: &'r Record<'a>, item: &Item, findings: &mut Findings
         );
     }
     found
+}
+
+/// Adds the lines under a command to its result until that is clear, and after that only exit codes.
+fn extend_result(mention: Option<&mut Mention>, below: &[&str]) {
+    let Some(mention) = mention else { return };
+    let is_unclear = |&count: &usize| {
+        said::read(&[&[mention.result.as_str()], &below[..count]].concat().join("; ")).claim == Claim::Unclear
+    };
+    // A result that is clear stays so, which allows a binary search in place of a new reading for each line.
+    let (needed, rest) = below.split_at(Vec::from_iter(0..below.len()).partition_point(is_unclear));
+    for line in needed.iter().chain(rest.iter().filter(|line| line.starts_with("exit"))) {
+        mention.result.extend(["; ", line]);
+    }
 }
 
 /// Catches a bare "all tests pass" beside a failing check.

@@ -256,3 +256,20 @@ fn every_field_is_required() {
     done().rejects(&with("completed", "great"), "not one status");
     done().rejects(&with("resolution: none", "resolution: paths-invalid"), "status: blocked");
 }
+
+#[test]
+fn a_result_is_read_from_the_first_clear_line_below_its_command() {
+    let below =
+        |lines: &str| with("SUITE: 3 passed", &format!("`SUITE`\n{}{lines}", "      output\n".repeat(500)));
+    done().accepts(&below("      3 passed\n      an earlier run failed, 7 failed"));
+    done().rejects(&below("      3 passed\n      exit 2"), "is said to exit 2");
+    done().rejects(&below("      9 passed"), "test counts");
+}
+
+#[test]
+fn a_handoff_that_is_too_repetitive_to_check_is_not_accepted() {
+    let story = (0..500).fold(done(), |story, _| story.run("make lint", 0));
+    let repeated = |times| with("risks:", &format!("{}risks:", "  - `make lint`: passed\n".repeat(times)));
+    story.accepts(&repeated(200));
+    story.rejects(&repeated(1000), "too often to be checked");
+}
