@@ -1,5 +1,7 @@
 //! What a parent gives a subagent.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::RelPath;
@@ -51,11 +53,8 @@ impl Authority {
             (&mut self.specs, more.specs),
         ];
         for (list, entries) in lists {
-            for entry in entries {
-                if !list.contains(&entry) {
-                    list.push(entry);
-                }
-            }
+            let mut known: HashSet<String> = list.iter().cloned().collect();
+            list.extend(entries.into_iter().filter(|entry| known.insert(entry.clone())));
         }
         self.doc = more.doc.or(self.doc.take());
         self.baseline = more.baseline.or(self.baseline.take());

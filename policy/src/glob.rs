@@ -174,6 +174,20 @@ impl Glob {
         reached[ours.len()][theirs.len()]
     }
 
+    /// What every matching path starts with, if it is spelled with a slash after each name.
+    pub fn literal_start(&self) -> Vec<u8> {
+        let mut start = Vec::new();
+        for segment in &self.segments {
+            let Segment::Name(pattern) = segment else { break };
+            start.extend(pattern.first());
+            if pattern.literal().is_none() {
+                break;
+            }
+            start.push(b'/');
+        }
+        start
+    }
+
     /// The names before the first wildcard.
     pub fn literal_prefix(&self) -> impl Iterator<Item = &[u8]> {
         self.segments.iter().map_while(|segment| match segment {

@@ -44,8 +44,10 @@ sections! {
         pub memory_mb: u64,
         /// The processes of one command.
         pub processes: u64,
-        /// The disk space of one view. 0 is no limit.
+        /// The disk space of one view, and of the contents kept for `undo`. 0 is no limit.
         pub disk_mb: u64,
+        /// How long `diff` and `undo` work after a grant is closed. 0 is no limit.
+        pub keep_days: u64,
         /// The size of a command's text.
         pub request_bytes: u64,
         /// How deeply a command's text may nest.
@@ -185,4 +187,12 @@ pub enum UnknownTools {
     Allow,
     #[default]
     Deny,
+}
+
+impl Limits {
+    /// `disk_mb` in bytes. With no limit it is one that nothing reaches, and that a size can be added to.
+    pub fn disk_bytes(&self) -> u64 {
+        const NONE: u64 = u64::MAX / 2;
+        if self.disk_mb == 0 { NONE } else { self.disk_mb.saturating_mul(1 << 20).min(NONE) }
+    }
 }

@@ -1,6 +1,8 @@
 //! The part of a workspace that a worker may change.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::glob::{Glob, SPECIAL, Segment, names};
@@ -13,6 +15,9 @@ use crate::{RelPath, encode, visible};
 pub struct Surface {
     /// Each alternative, with the entry that it came from.
     globs: Vec<(String, Glob)>,
+    /// Indices into `globs`, by the text before the first wildcard. A lookup then tries only the few
+    /// entries that start like its path, however many there are.
+    by_start: BTreeMap<Vec<u8>, Vec<usize>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,7 +45,11 @@ impl Surface {
                 globs.push((entry.clone(), glob));
             }
         }
-        Ok(Self { globs })
+        let mut by_start = BTreeMap::<_, Vec<_>>::new();
+        for (at, (_, glob)) in globs.iter().enumerate() {
+            by_start.entry(glob.literal_start()).or_default().push(at);
+        }
+        Ok(Self { globs, by_start })
     }
 
     /// An entry that matches just `path` and what lies beneath it, whatever its characters.
@@ -70,13 +79,17 @@ impl Surface {
     /// Whether some path beneath `folder` is covered.
     pub fn may_cover_beneath(&self, folder: &RelPath) -> bool {
         let names: Vec<_> = names(folder.as_bytes()).collect();
-        self.globs.iter().any(|(_, glob)| glob.may_match_beneath(&names))
+        let start = with_slash(folder);
+        let mut candidates = self.starting_within(&start).chain(self.starting_beyond(&start));
+        candidates.any(|(_, glob)| glob.may_match_beneath(&names))
     }
 
     /// An entry of each surface such that some path matches both.
     pub fn overlap(&self, other: &Self) -> Option<(String, String)> {
         self.globs.iter().find_map(|(ours, glob)| {
-            let (theirs, _) = other.globs.iter().find(|(_, theirs)| glob.overlaps(theirs))?;
+            let start = glob.literal_start();
+            let mut candidates = other.starting_within(&start).chain(other.starting_beyond(&start));
+            let (theirs, _) = candidates.find(|(_, theirs)| glob.overlaps(theirs))?;
             Some((ours.clone(), theirs.clone()))
         })
     }
@@ -93,8 +106,27 @@ impl Surface {
 
     fn covering<'a>(&'a self, path: &'a RelPath) -> impl Iterator<Item = &'a Glob> {
         let names: Vec<_> = names(path.as_bytes()).collect();
-        self.globs.iter().map(|(_, glob)| glob).filter(move |glob| glob.matches(&names))
+        let candidates: Vec<_> = self.starting_within(&with_slash(path)).collect();
+        candidates.into_iter().map(|(_, glob)| glob).filter(move |glob| glob.matches(&names))
     }
+
+    /// The entries whose literal start is a prefix of `text`.
+    fn starting_within<'a>(&'a self, text: &[u8]) -> impl Iterator<Item = &'a (String, Glob)> {
+        let found = (0..=text.len()).filter_map(move |end| self.by_start.get(&text[..end]));
+        found.flatten().map(|&at| &self.globs[at])
+    }
+
+    /// The entries whose literal start is `text` and more.
+    fn starting_beyond<'a>(&'a self, text: &[u8]) -> impl Iterator<Item = &'a (String, Glob)> {
+        let later = self.by_start.range::<[u8], _>((Bound::Excluded(text), Bound::Unbounded));
+        let found = later.take_while(move |(start, _)| start.starts_with(text));
+        found.flat_map(|(_, indices)| indices).map(|&at| &self.globs[at])
+    }
+}
+
+/// `path` with a slash after each name.
+fn with_slash(path: &RelPath) -> Vec<u8> {
+    names(path.as_bytes()).flat_map(|name| name.iter().chain(b"/")).copied().collect()
 }
 
 fn anchor(glob: &Glob) -> RelPath {

@@ -53,7 +53,9 @@ impl Streak {
                 }
                 self.edit(pending, is_test);
             }
-            Event::Approved { changes, .. } | Event::Amended { changes, .. } => self.edit(changes, is_test),
+            Event::Approved { changes, .. }
+            | Event::Amended { changes, .. }
+            | Event::Adjusted { changes, .. } => self.edit(changes, is_test),
             Event::Undone { .. } => *self = Self::default(),
             Event::Request(_) | Event::Declined { .. } => {}
         }

@@ -120,6 +120,7 @@ impl<'a> Record<'a> {
                     record.also_landed.clear();
                     record.edits.push(((index, 1), id));
                 }
+                Event::Adjusted { id, changes, .. } => record.land(index, id, changes),
                 Event::Declined { .. } => {}
             }
         }
