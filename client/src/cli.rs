@@ -40,7 +40,7 @@ enum Command {
     Explain(shim::tools::ExplainArgs),
     /// List grants, and what waits for a decision
     Status(parent::StatusArgs),
-    /// Show what a grant has landed, or what a held request would
+    /// Show what a grant or a request has landed, or what a held request would
     Diff(parent::DiffArgs),
     /// Land a held request's changes, and add their paths to the surface
     Approve(parent::Decision),
@@ -48,8 +48,8 @@ enum Command {
     Decline(parent::Decision),
     /// Widen a grant, on the record
     Amend(parent::AmendArgs),
-    /// Take back what one worker has landed
-    Undo(parent::Target),
+    /// Take back what one worker has landed, or one landing, approval or undo
+    Undo(parent::UndoArgs),
     /// End a grant and free its disk
     Close(parent::Target),
     /// Draft a handoff from the record, or check one against it

@@ -45,8 +45,3 @@ impl<T, E: Display> Context<T> for Result<T, E> {
         self.map_err(|error| Error::failed(format!("cannot {what}: {error}")))
     }
 }
-
-/// Locks a mutex. A request that panicked must not take the other grants with it.
-pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -1,26 +1,36 @@
 //! Portero's service: grants, views, the secrets index and landing.
 //!
-//! To follow a request, read `server::dispatch`, `call`, `run`, and then `change`.
+//! Each module uses only those that are declared before it here. To follow a command, read
+//! `requests::run`, then `changes::decide`, then `land`.
 
-mod agents;
-mod call;
-mod change;
-mod clock;
-mod disk;
+mod cancel;
 mod error;
-mod gate;
-mod grant;
-mod handoff;
-mod host;
-mod ids;
-mod net;
-mod ops;
-mod run;
-mod server;
+mod keyed_lock;
 mod tally;
-mod tools;
-mod view;
 mod words;
+
+mod git;
+
+mod host;
+
 mod workspace;
+
+mod changes;
+
+mod land;
+
+mod view;
+
+mod net;
+
+mod exec;
+
+mod grant;
+
+mod gate;
+
+mod requests;
+
+mod server;
 
 pub use server::{Stopped, serve};

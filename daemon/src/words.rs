@@ -23,3 +23,16 @@ pub fn excerpt(text: &str) -> String {
 }
 
 pub const OUTSIDE_EFFECTS: &str = "it connected to the network: effects outside the workspace remain";
+
+/// What a request that did not land left behind, given the sentences for whatever could not be taken back.
+pub fn aftermath(sentences: &[String]) -> String {
+    if sentences.is_empty() {
+        "Nothing was changed.".into()
+    } else {
+        format!("It was taken back, but {}.", sentences.join("; "))
+    }
+}
+
+pub fn paths(changes: &[portero_policy::Change]) -> String {
+    list(changes.iter().map(|change| &change.path))
+}

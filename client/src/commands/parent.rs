@@ -42,8 +42,17 @@ pub struct StatusArgs {
 
 #[derive(clap::Args)]
 pub struct DiffArgs {
-    /// A held request, such as r-41
+    /// A request that is held or has landed, such as r-41
     id: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct UndoArgs {
+    /// Take back one landing, approval or undo, such as r-41
+    #[arg(long, value_name = "ID")]
+    request: Option<String>,
     #[command(flatten)]
     target: Target,
 }
@@ -117,8 +126,8 @@ pub fn amend(args: AmendArgs) -> Result<u8, Failure> {
     args.target.ask(false, |grant| Request::Amend { grant, spec, corrections: args.corrections })
 }
 
-pub fn undo(target: Target) -> Result<u8, Failure> {
-    target.ask(false, |grant| Request::Undo { grant })
+pub fn undo(args: UndoArgs) -> Result<u8, Failure> {
+    args.target.ask(false, |grant| Request::Undo { grant, request: args.request })
 }
 
 pub fn close(target: Target) -> Result<u8, Failure> {

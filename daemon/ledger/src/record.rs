@@ -197,6 +197,30 @@ impl Entry {
     }
 }
 
+/// Cuts each list or text that is longer than `room` bytes, and counts what went in `detail.omitted`.
+pub(crate) fn shorten(fields: &mut Map<String, Value>, room: usize) {
+    let mut omitted = Map::new();
+    for (name, value) in fields.iter_mut() {
+        let count = match value {
+            Value::String(text) => text.split_off(text.floor_char_boundary(room)).len(),
+            Value::Array(items) => {
+                let mut size = 0;
+                let fits = |item: &&Value| {
+                    size += item.to_string().len() + 1;
+                    size <= room
+                };
+                let kept = items.iter().take_while(fits).count();
+                items.split_off(kept).len()
+            }
+            _ => 0,
+        };
+        omitted.extend((count > 0).then(|| (name.clone(), count.into())));
+    }
+    if !omitted.is_empty() {
+        fields.entry("detail").or_insert(json!({}))["omitted"] = omitted.into();
+    }
+}
+
 fn redact_strings(value: &mut Value) {
     match value {
         Value::String(text) => {

@@ -196,7 +196,9 @@ fn recovery_finds_unfinished_commands_and_landings() {
     ledger.append(&Entry { landing: Some("l-1".into()), ..request(2, "ls") }).unwrap();
     let unfinished: Vec<_> = ledger.unfinished().unwrap().into_iter().filter_map(|entry| entry.id).collect();
     assert_eq!(unfinished, ["r-1", "r-3"]);
-    assert!(ledger.has_landing("l-1").unwrap() && !ledger.has_landing("l-2").unwrap());
+    let mut landings = Vec::new();
+    ledger.recent(|entry| landings.extend(entry.landing)).unwrap();
+    assert_eq!(landings, ["l-1"]);
     assert!(has_writer(dir.path()));
     drop(ledger);
     assert!(!has_writer(dir.path()));

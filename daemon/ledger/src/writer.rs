@@ -16,11 +16,13 @@ use serde_json::{Map, Value, json};
 
 use crate::files::{self, Backward};
 use crate::journal::Journal;
-use crate::record::{Link, is_torn};
+use crate::record::{Link, is_torn, shorten};
 use crate::{Entry, Error, Kind, Result, failed};
 
 /// How far back recovery looks. A crash leaves its traces at the very end.
 const RECENT_BYTES: usize = 4 << 20;
+/// No record takes more than this share of what is kept, so that no command can push the others out.
+const RECORDS_KEPT_AT_LEAST: u64 = 32;
 const HOUR: i64 = 3600;
 
 /// The writing end of a ledger. A folder has one at a time.
@@ -96,13 +98,15 @@ impl Ledger {
         state.settings.clone_from(settings);
     }
 
-    /// Redacts `entry` and writes it whole or not at all. It does not wait for the disk.
-    pub fn append(&self, entry: &Entry) -> Result<()> {
+    /// Redacts `entry` and writes it whole or not at all. It does not wait for the disk. Gives the record's number.
+    pub fn append(&self, entry: &Entry) -> Result<u64> {
         self.append_at(entry, Timestamp::now)
     }
 
-    pub(crate) fn append_at(&self, entry: &Entry, clock: impl FnOnce() -> Timestamp) -> Result<()> {
-        let fields = signed(entry, &self.host, &self.user);
+    pub(crate) fn append_at(&self, entry: &Entry, clock: impl FnOnce() -> Timestamp) -> Result<u64> {
+        let mut fields = signed(entry, &self.host, &self.user);
+        let room = megabytes(self.state().settings.keep_mb) / RECORDS_KEPT_AT_LEAST;
+        shorten(&mut fields, room.try_into().unwrap_or(usize::MAX));
         let mut state = self.state();
         let now = clock();
         state.let_go_if_due(now);
@@ -116,14 +120,21 @@ impl Ledger {
             state.swept = 0;
         }
         noted?;
-        state.write(now, entry.event, &fields)
+        state.write(now, entry.event, &fields).map(|()| state.head.seq)
     }
 
-    /// Whether a recent record belongs to this landing.
-    pub fn has_landing(&self, landing: &str) -> Result<bool> {
-        let mut found = false;
-        self.recent(|entry| found |= entry.landing.as_deref() == Some(landing))?;
-        Ok(found)
+    /// The number of the newest record.
+    pub fn last_number(&self) -> u64 {
+        self.state().head.seq
+    }
+
+    /// Waits until the records so far are on the disk.
+    pub fn flush(&self) -> Result<()> {
+        let dir = self.state().dir.clone();
+        let newest = own_files(&dir)?.into_iter().rev().take(2);
+        newest.chain([dir]).try_for_each(|path| {
+            File::open(&path).and_then(|file| file.sync_all()).map_err(failed("flush", &path))
+        })
     }
 
     /// The recent commands that started and have no result, oldest first.
@@ -139,7 +150,7 @@ impl Ledger {
     }
 
     /// Visits the last records, newest first.
-    fn recent(&self, mut visit: impl FnMut(Entry)) -> Result<()> {
+    pub fn recent(&self, mut visit: impl FnMut(Entry)) -> Result<()> {
         let state = self.state();
         let mut read = 0;
         for path in own_files(&state.dir)?.iter().rev() {

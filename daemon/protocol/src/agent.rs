@@ -73,8 +73,12 @@ pub enum Act {
     Start { prompt: Option<String> },
     /// It calls one of the runtime's tools.
     Use { tool: String, call: String, purpose: Purpose },
-    /// The call that was allowed to edit is over.
-    Edited { call: String },
+    /// The call that was allowed to edit is over. If it `failed`, the runtime does not claim any change.
+    Edited {
+        call: String,
+        #[serde(default)]
+        failed: bool,
+    },
     /// It hands its report to the parent, and stops if `last`.
     Report { text: String, last: bool },
     /// It is gone, with or without a report.
@@ -100,6 +104,9 @@ pub enum Purpose {
     },
     Edit {
         paths: Vec<String>,
+        /// What it would do to its one path, where the call says so plainly.
+        #[serde(default)]
+        intent: Option<Intent>,
     },
     /// Policy decides by the tool's name.
     Other {},
@@ -109,6 +116,24 @@ pub enum Purpose {
         rule: String,
         reason: String,
     },
+}
+
+/// The result that an edit aims at, by which it can be told from somebody else's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    /// The BLAKE3 hash of the whole new content, in hexadecimal.
+    Write { hash: String },
+    /// Applied in order.
+    Replace(Vec<Replacement>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replacement {
+    pub old: String,
+    pub new: String,
+    /// Every occurrence, not only the first.
+    pub all: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,11 +167,6 @@ pub enum Decision {
 }
 
 impl Home {
-    /// What is kept about subagents.
-    pub fn agents(&self) -> PathBuf {
-        self.state.join("agents")
-    }
-
     /// Where the shim finds the token of a subagent's grant, which thus stays out of transcripts and `ps`.
     pub fn agent_token(&self, grant: &str) -> PathBuf {
         self.state.join("grants").join(grant).join("agent.token")

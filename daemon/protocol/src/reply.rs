@@ -92,6 +92,9 @@ pub struct Report {
     /// After `--compare`: `passes`, `fixed`, `new_failure` or `old_failure`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<String>,
+    /// What the command wrote outside the workspace, caches and temporary files aside. It stays private.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outside: Vec<String>,
     /// The command reached something outside the sandbox, whose effects nothing takes back.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub connected: bool,

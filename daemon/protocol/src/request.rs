@@ -98,13 +98,15 @@ pub enum Request {
     Status {
         grant: Option<String>,
     },
-    /// `request` names a held request.
+    /// `request` names a held request, or one that landed.
     Diff {
         grant: Option<String>,
         request: Option<String>,
     },
+    /// `request` names the one landing, approval or undo to take back.
     Undo {
         grant: Option<String>,
+        request: Option<String>,
     },
     Close {
         grant: Option<String>,

@@ -16,7 +16,7 @@ pub(crate) enum Kind {
     Other,
     TierUnavailable,
     OverlayRefused,
-    /// An earlier command moved part of the cell's root, which must be built again.
+    /// An earlier command moved part of the sandbox's root, which must be built again.
     Stale,
     /// The process at the other end of a channel is gone.
     Gone,

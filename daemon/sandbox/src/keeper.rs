@@ -1,4 +1,4 @@
-//! The process that holds a cell, and forks a supervisor for each command.
+//! The process that holds a sandbox, and forks a supervisor for each command.
 
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
@@ -22,7 +22,7 @@ pub(crate) trait Tier: Sized {
 
     /// In the keeper, once.
     fn set_up(blueprint: Blueprint, daemon: &Channel) -> Result<Self>;
-    /// In the keeper, after a command has disturbed the cell.
+    /// In the keeper, after a command has disturbed the sandbox.
     fn rebuild(&mut self) -> Result<()>;
     /// In the supervisor, ahead of the request.
     fn prepare(&self) -> Result<Self::Prepared>;

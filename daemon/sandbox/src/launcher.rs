@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::cell::Cell;
 use crate::error::{Context, Kind, Result};
 use crate::message::{Blueprint, Order, Reply};
-use crate::spec::CellSpec;
+use crate::sandbox::Sandbox;
+use crate::spec::SandboxSpec;
 use crate::wire::Channel;
 use crate::{access, files, namespaces};
 
-/// Makes cells. Clones share one helper process, which is started again if it dies.
+/// Makes sandboxs. Clones share one helper process, which is started again if it dies.
 #[derive(Clone, Debug)]
 pub struct Launcher(Arc<Shared>);
 
@@ -44,12 +44,12 @@ impl Launcher {
     }
 
     /// Sets up what the commands of one grant share, and proves that one could start.
-    pub fn cell(&self, mut spec: CellSpec) -> Result<Cell> {
+    pub fn sandbox(&self, mut spec: SandboxSpec) -> Result<Sandbox> {
         let landlock_abi = access::landlock_abi()?;
         spec.scratch = fs::create_dir_all(&spec.scratch)
             .and_then(|()| spec.scratch.canonicalize())
             .cannot(format_args!("make {}", spec.scratch.display()))?;
-        Cell::new(self.clone(), Blueprint { spec, landlock_abi })
+        Sandbox::new(self.clone(), Blueprint { spec, landlock_abi })
     }
 
     /// A channel to a new keeper that is ready for orders.

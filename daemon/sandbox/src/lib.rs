@@ -6,11 +6,10 @@
 //! | Process | One per | Holds |
 //! |---|---|---|
 //! | helper | [`Launcher`] | nothing: it forks keepers |
-//! | keeper | [`Cell`] | the user, network, IPC and UTS namespaces, and a ready root |
+//! | keeper | [`Sandbox`] | the user, network, IPC and UTS namespaces, and a ready root |
 //! | supervisor | command | the mount and PID namespaces; it is forked ahead of the request |
 
 mod access;
-mod cell;
 mod error;
 mod exec;
 mod fallback;
@@ -19,11 +18,13 @@ mod heap;
 mod helper;
 mod keeper;
 mod launcher;
+mod lease;
 mod message;
 mod namespaces;
 mod pattern;
 mod privileges;
 mod processes;
+mod sandbox;
 mod sanitize;
 mod seccomp;
 mod spec;
@@ -33,10 +34,11 @@ mod watchdog;
 mod wire;
 
 pub use access::{LANDLOCK_ABI_VARIABLE, landlock_abi};
-pub use cell::{Cell, Running};
 pub use error::{Error, Result};
 pub use heap::release_memory;
 pub use helper::helper_main;
 pub use launcher::Launcher;
+pub use lease::is_lease_refused;
 pub use pattern::expand;
-pub use spec::{CellSpec, Confinement, EXTRA_FD, Exit, Exposure, Job, Limits, View};
+pub use sandbox::{Running, Sandbox};
+pub use spec::{Confinement, EXTRA_FD, Exit, Exposure, Job, Limits, SandboxSpec, View};

@@ -5,13 +5,13 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use crate::error::{Error, Kind, Result};
-use crate::spec::{CellSpec, Confinement, Exit, Exposure, Limits, View};
+use crate::spec::{Confinement, Exit, Exposure, Limits, SandboxSpec, View};
 use crate::wire::{Channel, Wire, wire};
 
 /// All that a keeper needs to know.
 #[derive(Clone, Debug)]
 pub(crate) struct Blueprint {
-    pub spec: CellSpec,
+    pub spec: SandboxSpec,
     pub landlock_abi: u32,
 }
 
@@ -84,7 +84,7 @@ impl Channel {
 }
 
 wire!(struct Blueprint { spec, landlock_abi });
-wire!(struct CellSpec { tier, workspace, scratch, exposure });
+wire!(struct SandboxSpec { tier, workspace, scratch, exposure });
 wire!(struct Error { kind, message });
 wire!(struct Exit { code, stragglers, limit });
 wire!(struct Exposure { home, readable, caches, links, hidden, guarded, configs });

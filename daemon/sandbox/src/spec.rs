@@ -20,11 +20,11 @@ pub enum Confinement {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CellSpec {
+pub struct SandboxSpec {
     pub tier: Confinement,
     /// A path with no symlink in it.
     pub workspace: PathBuf,
-    /// Where the cell keeps its home, temporary files and cache layers. Made if it is missing.
+    /// Where the sandbox keeps its home, temporary files and cache layers. Made if it is missing.
     pub scratch: PathBuf,
     pub exposure: Exposure,
 }
@@ -35,7 +35,7 @@ pub struct Exposure {
     /// The user's home folder, which a private one replaces.
     pub home: PathBuf,
     pub readable: Vec<PathBuf>,
-    /// Folders that may be written, in a layer private to the cell.
+    /// Folders that may be written, in a layer private to the sandbox.
     pub caches: Vec<PathBuf>,
     /// Symlinks on the way to all these, and their targets.
     pub links: Vec<(PathBuf, PathBuf)>,

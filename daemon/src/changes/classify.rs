@@ -1,90 +1,123 @@
-//! Sorts what a command touched into real changes, by-products, and files that are as they were.
+//! Classes what a command touched as real changes, by-products, and files that are as they were.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::Metadata;
 use std::io;
 use std::path::Path;
 
 use portero_policy::{RelPath, Surface, Writes, decode, encode};
+use portero_tree::{ChangeSet, ContentId, Next, Node, PathChange, Root, disk, walk};
 
-use super::{Node, Root, Rules, Step};
-use crate::disk;
-use crate::workspace::Ignores;
+use super::Rules;
+use crate::git::Ignores;
 
 /// Judging a path takes time for each folder above it, and only a runaway program goes this deep.
 const DEEPEST: usize = 128;
 
-#[derive(Default)]
-pub struct Sorted {
-    /// In the order of their paths.
-    pub steps: Vec<Step>,
-    /// The topmost by-products that changed.
-    pub private: BTreeSet<RelPath>,
-    /// Those of `private` that are no build caches.
-    pub generated: BTreeSet<RelPath>,
-    /// Ignored files of the workspace whose edit or deletion stays private, build caches aside.
-    pub shadowed: Vec<RelPath>,
-    /// Files and by-products that were touched and equal the workspace's.
-    pub unchanged: BTreeSet<RelPath>,
-}
-
 /// A by-product that holds some path.
 #[derive(Clone)]
-struct Private {
+struct ByProduct {
     top: RelPath,
     is_cache: bool,
 }
 
-pub struct Sorter<'a> {
+pub struct Classifier<'a> {
     rules: &'a Rules<'a>,
     ignores: Ignores<'a>,
-    workspace: Root,
+    workspace: &'a Root,
     /// Where the view's own files are.
     tree: &'a Path,
     /// The ignored paths that the parent named.
     named: Option<Surface>,
-    folders: HashMap<RelPath, Option<Private>>,
-    steps: BTreeMap<RelPath, Step>,
-    sorted: Sorted,
-    /// How many more bytes may be read. Past that, sorting fails with `FileTooLarge`.
+    folders: HashMap<RelPath, Option<ByProduct>>,
+    changes: BTreeMap<RelPath, PathChange>,
+    found: ChangeSet,
+    /// How many more bytes may be read. Past that, classing fails with `FileTooLarge`.
     pub room: u64,
 }
 
-impl<'a> Sorter<'a> {
-    pub fn new(rules: &'a Rules<'a>, tree: &'a Path) -> io::Result<Self> {
-        Ok(Self {
+impl<'a> Classifier<'a> {
+    pub fn new(rules: &'a Rules<'a>, tree: &'a Path) -> Self {
+        Self {
             rules,
             ignores: rules.ignores(),
-            workspace: Root::open(&rules.workspace.root)?,
+            workspace: &rules.snapshot.root,
             tree,
             named: None,
             folders: HashMap::new(),
-            steps: BTreeMap::new(),
-            sorted: Sorted::default(),
+            changes: BTreeMap::new(),
+            found: ChangeSet::default(),
             room: u64::MAX,
-        })
+        }
     }
 
     /// `is_kept` tells the paths that the view held as its own before the command.
-    pub fn finish(mut self, is_kept: impl Fn(&RelPath) -> bool) -> io::Result<Sorted> {
+    pub fn finish(mut self, is_kept: impl Fn(&RelPath) -> bool) -> io::Result<ChangeSet> {
+        self.add_renamed_by_products()?;
         self.add_missing_folders()?;
         if self.rules.role.writes != Writes::Copy {
             self.keep_holders(is_kept);
         }
-        self.sorted.steps = self.steps.into_values().collect();
-        self.sorted.unchanged.retain(|path| !self.sorted.private.contains(path));
-        Ok(self.sorted)
+        self.found.changes = self.changes.into_values().collect();
+        self.found.unchanged.retain(|path| !self.found.private.contains(path));
+        Ok(self.found)
+    }
+
+    /// A rename deletes the ignored files that it moves too, so their new names must land with it.
+    fn add_renamed_by_products(&mut self) -> io::Result<()> {
+        let (mut names, mut contents) = (HashSet::new(), HashSet::new());
+        for deleted in self.changes.values().filter(|change| !change.new.exists()) {
+            names.insert(deleted.path.name().to_owned());
+            contents.extend(deleted.old.content().filter(|&content| content != ContentId::of(b"")));
+        }
+        for top in self.found.private.iter().filter(|_| !names.is_empty()).cloned().collect::<Vec<_>>() {
+            let full = self.tree.join(&top);
+            let (Some(meta), None) = (disk::lstat(&full)?, self.workspace.lstat(&top)?) else { continue };
+            // Caches of one name are all over a tree, so only one in a new directory counts as moved.
+            let is_in_new_dir =
+                self.changes.get(&top.folder().unwrap_or_default()).is_some_and(|up| !up.old.exists());
+            let has_moved = names.contains(top.name())
+                && (is_in_new_dir || self.found.generated.contains(&top))
+                || meta.is_file()
+                    && meta.len() <= self.room
+                    && Node::read(&full, &meta)?.content().is_some_and(|content| contents.contains(&content));
+            if has_moved {
+                self.found.private.remove(&top);
+                self.found.generated.remove(&top);
+                walk(&full, |rest, _, meta| {
+                    let path = rest.iter().fold(top.clone(), |above, name| above.child(name));
+                    let new = self.read_own(&path, meta)?;
+                    self.changes.insert(path.clone(), PathChange { path, old: Node::Absent, new });
+                    Ok(Next::Enter)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What the view has at `path`.
+    fn read_own(&mut self, path: &RelPath, meta: &Metadata) -> io::Result<Node> {
+        // A sparse file takes no room in the view, and all of its length once it is copied.
+        self.room = self.room.checked_sub(meta.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+        let mut node = Node::read(&self.tree.join(path), meta)?;
+        // On the landlock tier the command knows the workspace by its copy's path.
+        if let Node::Symlink { target } = &mut node
+            && let Ok(rest) = Path::new(&decode(target)).strip_prefix(self.tree)
+        {
+            *target = encode(self.rules.workspace.root.join(rest).as_os_str());
+        }
+        Ok(node)
     }
 
     /// A copy does not report a private folder that gained a file, and that file cannot land without it.
     fn add_missing_folders(&mut self) -> io::Result<()> {
-        let created = self.steps.values().filter(|step| !step.old.exists());
-        let above: BTreeSet<_> = created.filter_map(|step| step.path.folder()).collect();
+        let created = self.changes.values().filter(|change| !change.old.exists());
+        let above: BTreeSet<_> = created.filter_map(|change| change.path.folder()).collect();
         for path in above.iter().flat_map(RelPath::descent) {
-            if !self.steps.contains_key(&path) && self.workspace.lstat(&path)?.is_none() {
+            if !self.changes.contains_key(&path) && self.workspace.lstat(&path)?.is_none() {
                 let full = self.tree.join(&path);
                 let new = Node::read(&full, &full.symlink_metadata()?)?;
-                self.steps.insert(path.clone(), Step { path, old: Node::Absent, new });
+                self.changes.insert(path.clone(), PathChange { path, old: Node::Absent, new });
             }
         }
         Ok(())
@@ -92,19 +125,19 @@ impl<'a> Sorter<'a> {
 
     /// A new folder that only holds by-products is one too, unless it may land. Git does not show it either.
     fn keep_holders(&mut self, is_kept: impl Fn(&RelPath) -> bool) {
-        let new = self.steps.values().filter(|step| !step.old.exists() && step.new.is_folder());
-        let stray = new.filter(|step| self.rules.object_to_place(&step.path, true).is_some());
-        for folder in stray.map(|step| step.path.clone()).rev().collect::<Vec<_>>() {
+        let new = self.changes.values().filter(|change| !change.old.exists() && change.new.is_dir());
+        let stray = new.filter(|change| self.rules.object_to_place(&change.path, true).is_some());
+        for folder in stray.map(|change| change.path.clone()).rev().collect::<Vec<_>>() {
             let is_inside = |path: &&RelPath| path.starts_with(&folder);
-            let mut later = self.steps.range::<RelPath, _>(&folder..).skip(1).map(|(path, _)| path);
-            let private = self.sorted.private.range::<RelPath, _>(&folder..);
+            let mut later = self.changes.range::<RelPath, _>(&folder..).skip(1).map(|(path, _)| path);
+            let private = self.found.private.range::<RelPath, _>(&folder..);
             let held: Vec<_> = private.take_while(is_inside).cloned().collect();
             if later.next().filter(is_inside).is_none() && (!held.is_empty() || is_kept(&folder)) {
                 for path in &held {
-                    self.sorted.private.remove(path);
+                    self.found.private.remove(path);
                 }
-                self.steps.remove(&folder);
-                self.sorted.private.insert(folder);
+                self.changes.remove(&folder);
+                self.found.private.insert(folder);
             }
         }
     }
@@ -127,33 +160,25 @@ impl<'a> Sorter<'a> {
                 "the folders in {top} nest more than {DEEPEST} levels deep"
             )));
         }
-        // A sparse file takes no room in the view, and all of its length once it is copied.
-        self.room = self.room.checked_sub(meta.len()).ok_or(io::ErrorKind::FileTooLarge)?;
-        let old = there.map_or(Ok(Node::Absent), |(entry, meta)| Node::read(&entry.path, &meta))?;
-        let mut new = Node::read(&self.tree.join(path), meta)?;
-        // On the landlock tier the command knows the workspace by its copy's path.
-        if let Node::Link { target } = &mut new
-            && let Ok(rest) = Path::new(&decode(target)).strip_prefix(self.tree)
-        {
-            *target = encode(self.rules.workspace.root.join(rest).as_os_str());
-        }
-        let step = Step { path: path.clone(), old, new };
+        let new = self.read_own(path, meta)?;
+        let old = there.map_or(Ok(Node::Absent), |(found, meta)| Node::read(&found.path, &meta))?;
+        let change = PathChange { path: path.clone(), old, new };
         match private {
             // What is written over a secret is a change even if equal, or the answer would confirm a guess.
-            _ if step.old == step.new && !self.rules.secrets.hides(path) => {
+            _ if change.old == change.new && !self.rules.snapshot.secrets.hides(path) => {
                 if !meta.is_dir() || private.is_some() {
-                    self.sorted.unchanged.insert(private.map_or(step.path, |private| private.top));
+                    self.found.unchanged.insert(private.map_or(change.path, |private| private.top));
                 }
             }
             Some(private) => {
-                self.sorted.shadowed.push(step.path);
+                self.found.shadowed.push(change.path);
                 self.keep_private(private);
             }
             None => {
-                if step.old.is_folder() && !meta.is_dir() {
+                if change.old.is_dir() && !meta.is_dir() {
                     self.delete_children(path)?;
                 }
-                self.steps.insert(path.clone(), step);
+                self.changes.insert(path.clone(), change);
             }
         }
         Ok(meta.is_dir())
@@ -161,13 +186,15 @@ impl<'a> Sorter<'a> {
 
     /// The view has nothing at `path`.
     pub fn gone(&mut self, path: &RelPath) -> io::Result<()> {
-        let Some((_, meta)) = self.workspace.lstat(path)?.filter(|_| !self.rules.secrets.hides(path)) else {
-            self.sorted.unchanged.insert(path.clone());
+        let Some((_, meta)) =
+            self.workspace.lstat(path)?.filter(|_| !self.rules.snapshot.secrets.hides(path))
+        else {
+            self.found.unchanged.insert(path.clone());
             return Ok(());
         };
         match self.by_product(path, meta.is_dir())? {
             Some(private) => {
-                self.sorted.shadowed.extend((!private.is_cache).then(|| path.clone()));
+                self.found.shadowed.extend((!private.is_cache).then(|| path.clone()));
                 self.keep_private(private);
                 Ok(())
             }
@@ -187,9 +214,9 @@ impl<'a> Sorter<'a> {
 
     fn delete(&mut self, path: &RelPath) -> io::Result<()> {
         // The command never saw a secret, so it did not delete one.
-        if !self.rules.secrets.hides(path) {
+        if !self.rules.snapshot.secrets.hides(path) {
             let old = self.workspace.node(path)?;
-            self.steps.insert(path.clone(), Step { path: path.clone(), old, new: Node::Absent });
+            self.changes.insert(path.clone(), PathChange { path: path.clone(), old, new: Node::Absent });
             self.delete_children(path)?;
         }
         Ok(())
@@ -199,15 +226,20 @@ impl<'a> Sorter<'a> {
         self.workspace.children(folder)?.iter().try_for_each(|child| self.delete(child))
     }
 
-    fn keep_private(&mut self, private: Private) {
+    fn keep_private(&mut self, private: ByProduct) {
         if !private.is_cache {
-            self.sorted.generated.insert(private.top.clone());
+            self.found.generated.insert(private.top.clone());
         }
-        self.sorted.private.insert(private.top);
+        self.found.private.insert(private.top);
+    }
+
+    /// Whether a file at `path` would stay private.
+    pub fn is_by_product(&mut self, path: &RelPath) -> io::Result<bool> {
+        Ok(self.by_product(path, false)?.is_some())
     }
 
     /// The topmost by-product that is `path` or holds it.
-    fn by_product(&mut self, path: &RelPath, is_dir: bool) -> io::Result<Option<Private>> {
+    fn by_product(&mut self, path: &RelPath, is_dir: bool) -> io::Result<Option<ByProduct>> {
         let Some(folder) = path.folder() else { return Ok(None) };
         if !self.folders.contains_key(&folder) {
             let found = self.by_product(&folder, true)?;
@@ -215,7 +247,7 @@ impl<'a> Sorter<'a> {
         }
         if let Some(above) = &self.folders[&folder] {
             // Writing over a secret is held wherever it lies, build caches aside.
-            return Ok((above.is_cache || !self.rules.secrets.hides(path)).then(|| above.clone()));
+            return Ok((above.is_cache || !self.rules.snapshot.secrets.hides(path)).then(|| above.clone()));
         }
         let is_tagged = is_dir && self.is_tagged_cache(path);
         if !(is_tagged || self.ignores.is_ignored(path, is_dir)) || self.ignores.is_tracked(path)? {
@@ -228,13 +260,13 @@ impl<'a> Sorter<'a> {
             !(named.covers(path) || is_dir && named.may_cover_beneath(path))
         };
         let is_cache = is_tagged || self.rules.policy.is_build_cache(path);
-        Ok(stays.then(|| Private { top: path.clone(), is_cache }))
+        Ok(stays.then(|| ByProduct { top: path.clone(), is_cache }))
     }
 
     /// A cache marks itself with this file. A command cannot turn a folder of the user's into one.
     fn is_tagged_cache(&self, folder: &RelPath) -> bool {
         let tag = folder.child("CACHEDIR.TAG");
-        let home = if self.workspace.is_folder(folder) { &self.rules.workspace.root } else { self.tree };
+        let home = if self.workspace.is_dir(folder) { &self.rules.workspace.root } else { self.tree };
         home.join(tag).symlink_metadata().is_ok()
     }
 
@@ -256,11 +288,4 @@ fn names_ignored(ignores: &mut Ignores<'_>, entry: &String) -> bool {
         || anchors
             .iter()
             .any(|anchor| ignores.is_ignored(anchor, true) && !ignores.is_tracked(anchor).unwrap_or(true))
-}
-
-/// Whether a file at `path` would land, as opposed to staying private as a by-product.
-pub fn would_land(rules: &Rules<'_>, path: &RelPath) -> bool {
-    let found =
-        Sorter::new(rules, &rules.workspace.root).and_then(|mut sorter| sorter.by_product(path, false));
-    found.is_ok_and(|private| private.is_none())
 }

@@ -1,22 +1,35 @@
-//! Steps as a unified diff.
+//! Changes as a unified diff.
 
 use std::fmt::Write;
 use std::io::Read;
 use std::time::Duration;
 
 use portero_policy::{RelPath, acts_on_terminal, visible};
-
-use super::{Node, Source, Step};
+use portero_store::Store;
+use portero_tree::{ContentId, Node, PathChange, Root};
 
 const LARGEST_TEXT: u64 = 4 << 20;
+const TOO_LARGE: &str = "too large to show";
 
-/// The contents are looked for in `sources`, in turn. Those of paths for which `is_secret` holds are not shown.
-pub fn render(steps: &[Step], sources: &[Source<'_>], is_secret: impl Fn(&RelPath) -> bool) -> String {
-    let mut out = String::new();
-    for step in steps {
-        let path = &step.path;
+/// Where contents are looked for: in the store, and then at their path in each tree.
+pub struct Sources<'a> {
+    pub store: &'a Store,
+    pub trees: Vec<&'a Root>,
+}
+
+/// The contents of paths for which `is_secret` holds are not shown.
+pub fn render<'c>(
+    changes: impl IntoIterator<Item = &'c PathChange>,
+    sources: &Sources<'_>,
+    is_secret: impl Fn(&RelPath) -> bool,
+) -> String {
+    let (mut out, mut previous) = (String::new(), None);
+    for PathChange { path, old, new } in changes {
+        if previous.replace(path) == Some(path) {
+            let _ = writeln!(out, "(someone else changed {path} between these two edits)");
+        }
         let _ = writeln!(out, "diff --git a/{path} b/{path}");
-        let _ = match (mode(&step.old), mode(&step.new)) {
+        let _ = match (mode(old), mode(new)) {
             (None, Some(new)) => writeln!(out, "new file mode {new:06o}"),
             (Some(old), None) => writeln!(out, "deleted file mode {old:06o}"),
             (Some(old), Some(new)) if old != new => writeln!(out, "old mode {old:06o}\nnew mode {new:06o}"),
@@ -26,15 +39,17 @@ pub fn render(steps: &[Step], sources: &[Source<'_>], is_secret: impl Fn(&RelPat
             out.push_str("(a secret: its content is not shown)\n");
             continue;
         }
-        match (text(path, &step.old, sources), text(path, &step.new, sources)) {
-            (Ok(old), Ok(new)) => {
-                let name = |side, node: &Node| {
-                    if node.exists() { format!("{side}/{path}") } else { "/dev/null".into() }
-                };
-                let diff =
-                    similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
-                let hunks =
-                    diff.unified_diff().header(&name("a", &step.old), &name("b", &step.new)).to_string();
+        let name =
+            |side, node: &Node| if node.exists() { format!("{side}/{path}") } else { "/dev/null".into() };
+        match (sources.text(path, old), sources.text(path, new)) {
+            (Ok(before), Ok(after)) => {
+                let diff = similar::TextDiff::configure()
+                    .timeout(Duration::from_secs(1))
+                    .diff_lines(&before, &after);
+                let hunks = diff.unified_diff().header(&name("a", old), &name("b", new)).to_string();
+                if hunks.is_empty() && old.content().zip(new.content()).is_some_and(|(old, new)| old != new) {
+                    out.push_str("(only the encoding differs)\n");
+                }
                 push_visibly(&mut out, &hunks);
             }
             (Err(why), _) | (_, Err(why)) => drop(writeln!(out, "({why})")),
@@ -55,31 +70,44 @@ fn push_visibly(out: &mut String, text: &str) {
 fn mode(node: &Node) -> Option<u32> {
     match node {
         Node::Absent => None,
-        Node::Folder { mode } => Some(0o040_000 | mode),
+        Node::Dir { mode } => Some(0o040_000 | mode),
         Node::File { mode, .. } => Some(0o100_000 | mode),
-        Node::Link { .. } => Some(0o120_000),
+        Node::Symlink { .. } => Some(0o120_000),
         Node::Special => Some(0o010_000),
     }
 }
 
-fn text(path: &RelPath, node: &Node, sources: &[Source<'_>]) -> Result<String, &'static str> {
-    let hash = match node {
-        Node::File { hash, .. } => hash,
-        Node::Link { target } => return Ok(format!("{target}\n")),
-        _ => return Ok(String::new()),
-    };
-    for file in sources.iter().filter_map(|source| source.open(path, hash).ok()) {
-        let mut bytes = Vec::new();
-        if file.take(LARGEST_TEXT).read_to_end(&mut bytes).is_ok_and(|size| size as u64 == LARGEST_TEXT) {
-            return Err("too large to show");
+impl Sources<'_> {
+    /// A byte that is not UTF-8 is spelled `\xe9`, so that different bytes stay different.
+    fn text(&self, path: &RelPath, node: &Node) -> Result<String, String> {
+        let bytes = match node {
+            Node::File { hash, .. } => self.bytes(path, *hash)?,
+            Node::Symlink { target } => format!("{}\n", visible(target)).into_bytes(),
+            _ => Vec::new(),
+        };
+        if bytes.contains(&0) {
+            return Err("binary content".into());
         }
-        if blake3::hash(&bytes).to_hex().as_str() == hash {
-            return if bytes.contains(&0) {
-                Err("binary content")
-            } else {
-                Ok(String::from_utf8_lossy(&bytes).into())
-            };
-        }
+        Ok(bytes
+            .utf8_chunks()
+            .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
+            .collect())
     }
-    Err("the file has changed since")
+
+    fn bytes(&self, path: &RelPath, content: ContentId) -> Result<Vec<u8>, String> {
+        if self.store.content_size(content).is_ok_and(|size| size >= Some(LARGEST_TEXT)) {
+            return Err(TOO_LARGE.into());
+        }
+        let mut bytes = Vec::new();
+        let Err(missing) = self.store.copy_content(content, &mut bytes) else { return Ok(bytes) };
+        for file in self.trees.iter().filter_map(|tree| tree.open_file(path).ok()) {
+            bytes.clear();
+            if file.take(LARGEST_TEXT).read_to_end(&mut bytes).is_ok_and(|size| size as u64 == LARGEST_TEXT) {
+                return Err(TOO_LARGE.into());
+            } else if ContentId::of(&bytes) == content {
+                return Ok(bytes);
+            }
+        }
+        Err(missing.to_string())
+    }
 }

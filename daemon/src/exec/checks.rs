@@ -35,7 +35,7 @@ impl Watcher {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             results: memfd_create("checks", MemfdFlags::CLOEXEC)?.into(),
-            nonce: crate::ids::random()?,
+            nonce: portero_tree::random_hex()?,
         })
     }
 

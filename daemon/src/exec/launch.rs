@@ -6,32 +6,41 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use portero_ledger::Entry;
 use portero_policy::delegation::history::CheckRun;
 use portero_policy::{Judgement, Tier, decode, encode, shell};
 use portero_protocol::{Caller, Connection};
-use portero_sandbox::{Cell, Exit, Job, Limits};
+use portero_sandbox::{Exit, Job, Limits};
+use portero_tree::{Root, disk, disk_usage, lock};
 
 use super::checks::Watcher;
 use super::lend::Loan;
+use super::sandboxes::{Confined, Needs};
 use super::wait::{Cut, wait};
-use crate::call::Call;
-use crate::error::{Context, Error, Result, lock};
+use crate::error::{Context, Error, Result};
+use crate::host;
+use crate::net::{self, Network};
 use crate::view::Session;
-use crate::{disk, host, net};
 
 pub struct Launch<'a> {
+    pub needs: Needs<'a>,
+    pub tier: Tier,
+    pub confined: &'a Confined,
+    /// This program, which watches the checks.
+    pub exe: &'a Path,
     pub caller: &'a Caller,
+    pub cwd: &'a Path,
     pub text: &'a str,
     /// `None` for the gate's own scripts.
     pub judgement: Option<&'a Judgement>,
+    /// The grant's checks.
+    pub checks: &'a [String],
     pub loan: &'a Loan,
     pub stdio: &'a [OwnedFd; 3],
     pub timeout: Duration,
-    pub tier: Tier,
-    pub cell: &'a Cell,
-    /// The request's record, for those of its connections.
-    pub entry: &'a Entry,
+    pub network: &'a Network,
+    pub reach: net::Access<'a>,
+    /// Gives the reason once the command should be stopped.
+    pub interruption: &'a dyn Fn() -> Option<&'static str>,
 }
 
 pub struct Ended {
@@ -40,28 +49,22 @@ pub struct Ended {
     pub checks: Vec<CheckRun>,
     /// The variables that were kept from it as secrets.
     pub withheld: Vec<String>,
-    pub connected: bool,
-    pub notes: Vec<String>,
+    /// `None` if it had no network.
+    pub traffic: Option<net::Traffic>,
+    /// What it wrote outside the workspace, caches and temporary files aside.
+    pub outside: Vec<String>,
     /// Dropping this unmounts the view.
     pub remains: portero_sandbox::Running,
 }
 
-/// A limit in bytes, where 0 means none.
-pub fn bytes(megabytes: u64) -> u64 {
-    if megabytes == 0 { u64::MAX / 2 } else { megabytes.saturating_mul(1 << 20).min(u64::MAX / 2) }
-}
-
 impl Launch<'_> {
     /// `None` if overlayfs was refused, which the workspace then remembers: nothing has run.
-    pub fn run(
-        &self,
-        call: &Call<'_>,
-        session: &Session<'_>,
-        client: &mut Connection,
-    ) -> Result<Option<Ended>> {
-        let copy = (self.tier == Tier::Landlock).then_some(session.tree.as_path());
+    pub fn run(&self, session: &dyn Session, client: &mut Connection) -> Result<Option<Ended>> {
+        let Needs { policy, workspace, snapshot, .. } = self.needs;
+        let sandbox = &self.confined.sandbox;
+        let copy = (self.tier == Tier::Landlock).then_some(session.tree());
         let map = |text: &str| match copy {
-            Some(copy) => map_paths(text, call.root(), copy, &self.cell.tmp()),
+            Some(copy) => map_paths(text, &workspace.root, copy, &sandbox.tmp()),
             None => text.to_owned(),
         };
         let watched = self.judgement.filter(|judgement| !judgement.checks.is_empty());
@@ -69,14 +72,14 @@ impl Launch<'_> {
         let script = match watcher.as_ref().zip(watched) {
             Some((watcher, judgement)) => {
                 // The program's own path joins last: it may lie in the workspace or under `/tmp`.
-                let exe = shell::quote(&encode(call.gate.exe.as_os_str())).into_owned();
+                let exe = shell::quote(&encode(self.exe.as_os_str())).into_owned();
                 map(&watcher.instrument(self.text, judgement, map)).replace(&watcher.program(), &exe)
             }
             None => map(self.text),
         };
         let (env, withheld) =
-            host::environment(&call.policy, &self.caller.variables(), &self.loan.variables, self.cell, copy);
-        let limits = &call.policy.settings().limits;
+            host::environment(policy, &self.caller.variables(), &self.loan.variables, sandbox, copy);
+        let limits = &policy.settings().limits;
         let mut relays = Vec::new();
         let mut stream = |index: usize| {
             let own = self.stdio[index].try_clone()?;
@@ -94,12 +97,12 @@ impl Launch<'_> {
             argv: bash_arguments(decode(&script)),
             env,
             cwd: copy
-                .zip(call.cwd.strip_prefix(call.root()).ok())
-                .map_or_else(|| call.cwd.clone(), |(copy, rest)| copy.join(rest)),
+                .zip(self.cwd.strip_prefix(&workspace.root).ok())
+                .map_or_else(|| self.cwd.to_owned(), |(copy, rest)| copy.join(rest)),
             umask: self.caller.umask.unwrap_or(0o022) & 0o777,
             stdio: [stream(0).cannot(streams)?, stream(1).cannot(streams)?, stream(2).cannot(streams)?],
             extra_fd: watcher.as_ref().map(Watcher::descriptor).transpose().cannot("watch the checks")?,
-            hidden: call.now.secrets.outside().to_vec(),
+            hidden: snapshot.secrets.outside().to_vec(),
             sockets: Vec::new(),
             limits: Limits {
                 memory_mb: limits.memory_mb,
@@ -107,37 +110,39 @@ impl Launch<'_> {
                 file_mb: limits.disk_mb,
             },
         };
-        let attached = net::attach(call, self.tier, self.cell, self.entry, &mut job)?;
-        let mut running = match self.cell.start(job) {
+        let attached = self.network.attach(self.reach, self.tier, sandbox, &mut job)?;
+        let mut running = match sandbox.start(job) {
             Err(error) if error.is_overlay_refused() && self.tier == Tier::Overlay => {
-                *lock(&call.grant.workspace.overlay_refused) = Some(error.to_string());
+                *lock(&workspace.overlay_refused) = Some(error.to_string());
                 return Ok(None);
             }
             other => other.map_err(|error| Error::failed(format!("{error}. Nothing was run.")))?,
         };
-        let is_too_big = || session.exceeds(bytes(limits.disk_mb), &[&self.cell.spec().scratch]);
-        let (exit, cut) = wait(call, &mut running, client, self.timeout, is_too_big)?;
+        let over_disk = || {
+            let is_over = session.exceeds(limits.disk_bytes(), disk_usage(&sandbox.spec().scratch, 0));
+            is_over.then(|| Cut::disk_limit(limits.disk_mb))
+        };
+        let (exit, cut) = wait(&mut running, client, self.timeout, self.interruption, over_disk)?;
         if cut.is_none() {
             relays.into_iter().for_each(|relay| drop(relay.join()));
         }
         // Whatever the check did to a lent file, no later command may find it.
-        if let Ok(tree) = crate::change::Root::open(&session.tree) {
-            for entry in self.loan.files.iter().filter_map(|file| tree.entry(file).ok()) {
-                disk::remove(&entry.path).cannot("take a lent file back")?;
+        if let Ok(tree) = Root::open(session.tree()) {
+            for lent in self.loan.files.iter().filter_map(|file| tree.locate(file).ok()) {
+                disk::remove(&lent.path).cannot("take a lent file back")?;
             }
         }
-        let (notes, connected) = attached.finish(call, self.judgement, exit.code);
-        let authority = call.terms.authority();
-        let checks = watcher.zip(watched).map(|(watcher, judgement)| {
-            watcher.results(self.text, judgement, &authority.checks, &self.loan.mask)
-        });
+        let traffic = attached.finish();
+        let checks = watcher
+            .zip(watched)
+            .map(|(watcher, judgement)| watcher.results(self.text, judgement, self.checks, &self.loan.mask));
         Ok(Some(Ended {
             exit,
             cut,
             checks: checks.unwrap_or_default(),
             withheld,
-            connected,
-            notes,
+            traffic,
+            outside: lock(&self.confined.outside).take(),
             remains: running,
         }))
     }

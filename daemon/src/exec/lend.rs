@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use portero_policy::{Judgement, RelPath, shell};
+use portero_policy::{Policy, RelPath, shell};
 use portero_protocol::Caller;
 
-use crate::call::Call;
-use crate::workspace::git::text_of;
+use crate::git::text_of;
 
 /// A shorter value, such as `1` or `true`, would mask ordinary output.
 const SHORTEST_VALUE: usize = 5;
@@ -25,17 +25,13 @@ pub struct Loan {
 }
 
 impl Loan {
-    /// Empty unless the text is one exact check that the policy names.
-    pub fn for_command(call: &Call<'_>, judgement: &Judgement, caller: &Caller) -> Self {
-        let Some(check) = judgement.only_check.and_then(|index| call.terms.authority().checks.get(index))
-        else {
-            return Self::default();
-        };
+    /// What the policy lends to a text that is just `check`.
+    pub fn for_check(check: &str, policy: &Policy, workspace: &Path, caller: &Caller) -> Self {
         let is_same = |other: &str| {
             other == check || shell::words(other).is_some_and(|words| Some(words) == shell::words(check))
         };
         let mut loan = Self::default();
-        for lend in call.policy.settings().lend.iter().filter(|lend| is_same(&lend.check)) {
+        for lend in policy.settings().lend.iter().filter(|lend| is_same(&lend.check)) {
             loan.files.extend(lend.files.iter().cloned());
             loan.variables.extend(lend.variables.iter().cloned());
         }
@@ -43,7 +39,7 @@ impl Loan {
         for value in loan.variables.iter().filter_map(|name| caller.variable(name)) {
             mask.add(value.as_bytes());
         }
-        for text in loan.files.iter().filter_map(|file| text_of(&call.root().join(file))) {
+        for text in loan.files.iter().filter_map(|file| text_of(&workspace.join(file))) {
             for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
                 let value = line.split_once(['=', ':']).map_or(line, |(_, value)| value).trim();
                 // What may be a comment after the value, or the padding of a key's line, is masked both ways.
@@ -90,8 +86,14 @@ impl Mask {
                 break;
             }
             match self.0.iter().find_map(|value| bytes.strip_prefix(value.as_slice())) {
-                Some(after) => (bytes, ()) = (after, masked.extend(MASK)),
-                None => (bytes, ()) = (rest, masked.push(*first)),
+                Some(after) => {
+                    masked.extend(MASK);
+                    bytes = after;
+                }
+                None => {
+                    masked.push(*first);
+                    bytes = rest;
+                }
             }
         }
         (masked, bytes)

@@ -1,31 +1,83 @@
 //! Which tier a command gets, and the sandbox that a grant keeps for it.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use portero_policy::Tier;
-use portero_sandbox::{Cell, CellSpec, Confinement, Exposure};
+use portero_policy::{Policy, Tier};
+use portero_protocol::Home;
+use portero_sandbox::{Confinement, Exposure, Launcher, Sandbox, SandboxSpec};
+use portero_tree::clock::{FileTime, changed_at};
+use portero_tree::{Scratch, ScratchDir, lock};
 
-use crate::call::Call;
-use crate::clock::{FileTime, changed_at};
-use crate::disk::Scratch;
-use crate::error::{Error, Result, lock};
+use super::outside::OutsideWrites;
+use crate::error::{Error, Result};
 use crate::host;
+use crate::net::Network;
+use crate::workspace::{Identity, Workspace, WorkspaceSnapshot};
 
+/// What all grants' commands share.
+pub struct Executor {
+    /// This program.
+    pub exe: PathBuf,
+    launcher: Launcher,
+    scratch: ScratchDir,
+    /// The daemon's own directories, which no command sees.
+    hidden: [PathBuf; 3],
+    /// Why this machine gives no user namespaces, once that is known.
+    no_namespaces: OnceLock<String>,
+    /// A sandbox that no command has used, for the next grant that lasts for one request.
+    spare: Mutex<Option<(Slot, Configs)>>,
+}
+
+/// All that decides which sandbox a command gets.
+#[derive(Clone, Copy)]
+pub struct Needs<'a> {
+    pub policy: &'a Policy,
+    pub workspace: &'a Workspace,
+    pub snapshot: &'a WorkspaceSnapshot,
+    /// The parent's environment and home directory.
+    pub env: &'a [(OsString, OsString)],
+    pub home: &'a Path,
+    pub skills: &'a [String],
+    /// Holds the grant's private home and temporary files. `None` for a grant that lasts for one request.
+    pub grant_dir: Option<&'a Path>,
+    pub asked_tier: Option<Tier>,
+}
+
+/// One grant's sandboxes, and the network that leads out of them.
 #[derive(Default)]
-pub struct Cells {
+pub struct Sandboxes {
+    pub network: Network,
     slots: Mutex<HashMap<Confinement, Slot>>,
     /// The lower tier of which the caller has been told.
     announced: Mutex<Option<Tier>>,
 }
 
-/// A cell that no command has used, for the next grant that lasts for one request.
-#[derive(Default)]
-pub struct SpareCell(Mutex<Option<(Slot, Configs)>>);
+pub struct Confined {
+    pub sandbox: Sandbox,
+    pub(super) outside: Mutex<OutsideWrites>,
+}
 
-/// The configuration files that a cell copies when it is made, each with its inode and change time.
+struct Slot {
+    confined: Arc<Confined>,
+    made_for: Basis,
+    /// The private directories of a grant that lasts for one request.
+    _scratch: Option<Scratch>,
+}
+
+/// All that a sandbox's view of the host depends on.
+#[derive(PartialEq)]
+struct Basis {
+    policy: String,
+    skills: Vec<String>,
+    workspace: Identity,
+    mount: Option<PathBuf>,
+}
+
+/// The configuration files that a sandbox copies when it is made, each with its inode and change time.
 type Configs = Vec<(PathBuf, Option<(u64, FileTime)>)>;
 
 fn configs(exposure: &Exposure) -> Configs {
@@ -34,73 +86,80 @@ fn configs(exposure: &Exposure) -> Configs {
     files.map(|file| (file.clone(), stamp(&file))).collect()
 }
 
-impl SpareCell {
-    pub fn clear(&self) {
-        lock(&self.0).take();
+impl Executor {
+    pub fn start(exe: PathBuf, home: &Home, scratch: &ScratchDir) -> Result<Self> {
+        Ok(Self {
+            launcher: Launcher::start(&exe).map_err(Error::failed)?,
+            exe,
+            scratch: scratch.clone(),
+            hidden: [home.state.clone(), home.audit.clone(), home.sockets.clone()],
+            no_namespaces: OnceLock::new(),
+            spare: Mutex::default(),
+        })
+    }
+
+    /// The tier to which this machine is known to be limited.
+    pub fn known_tier(&self) -> Option<Tier> {
+        self.no_namespaces.get().map(|_| Tier::Landlock)
+    }
+
+    /// The tier to try, and why it is not the highest.
+    pub fn tier(&self, needs: Needs<'_>) -> (Tier, Option<String>) {
+        let inner_mount =
+            |mount: &PathBuf| (Tier::Copy, format!("{} is a mount inside the workspace", mount.display()));
+        let limits = [
+            needs
+                .asked_tier
+                .filter(|tier| *tier != Tier::Overlay)
+                .map(|tier| (tier, "PORTERO_TIER asks for it".into())),
+            self.no_namespaces.get().map(|why| (Tier::Landlock, why.clone())),
+            needs.snapshot.mount.as_ref().map(inner_mount),
+            lock(&needs.workspace.overlay_refused).clone().map(|why| (Tier::Copy, why)),
+        ];
+        let lowest = limits.into_iter().flatten().min_by_key(|(tier, _)| *tier);
+        lowest.map_or((Tier::Overlay, None), |(tier, why)| (tier, Some(why)))
+    }
+
+    /// One command with grant flags is often followed by another, which gets a fresh sandbox like this one's.
+    pub fn prepare_spare(&self, used: &Sandboxes) {
+        let used = lock(&used.slots).drain().next();
+        if let Some((_, Slot { confined, made_for, .. })) = used {
+            let (mut spare, spec) = (lock(&self.spare), confined.sandbox.spec());
+            let copied = configs(&spec.exposure);
+            *spare = self.new_slot(spec.clone(), made_for, true).ok().map(|slot| (slot, copied));
+        }
+    }
+
+    pub fn drop_spare(&self) {
+        lock(&self.spare).take();
+    }
+
+    fn new_slot(
+        &self,
+        mut spec: SandboxSpec,
+        made_for: Basis,
+        is_once: bool,
+    ) -> portero_sandbox::Result<Slot> {
+        let scratch = is_once.then(|| self.scratch.reserve());
+        spec.scratch = scratch.as_deref().map_or(spec.scratch, PathBuf::from);
+        let sandbox = self.launcher.sandbox(spec)?;
+        let confined = Confined { outside: OutsideWrites::new(&sandbox).into(), sandbox }.into();
+        Ok(Slot { confined, made_for, _scratch: scratch })
     }
 }
 
-struct Slot {
-    cell: Arc<Cell>,
-    made_for: Basis,
-    /// The private folders of a grant that lasts for one request.
-    _scratch: Option<Scratch>,
-}
-
-/// All that a cell's view of the host depends on.
-#[derive(PartialEq)]
-struct Basis {
-    policy: String,
-    skills: Vec<String>,
-    workspace: (u64, u64, Option<u64>),
-    mount: Option<PathBuf>,
-}
-
-impl Cells {
+impl Sandboxes {
+    /// Ends their processes and connections.
     pub fn clear(&self) {
+        self.network.close();
         lock(&self.slots).clear();
     }
-}
 
-impl Call<'_> {
-    /// The strongest tier that works here, up to the one asked for, with its cell. A lower one is announced once.
-    pub fn confinement(&mut self) -> Result<(Tier, Arc<Cell>)> {
-        let (tier, reason, cell) = self.find_confinement()?;
-        if let Some(reason) = reason.filter(|_| lock(&self.grant.cells.announced).replace(tier) != Some(tier))
-        {
-            // Without this, a server or a process pool fails with a bare "Permission denied".
-            let lacks = if tier == Tier::Landlock { ", which has no loopback, ptys or /dev/shm" } else { "" };
-            self.notes.push(format!("running on the {tier} tier{lacks}: {reason}"));
-        }
-        Ok((tier, cell))
-    }
-
-    /// Gets ready for the grant's next command, whose own attempt reports any error.
-    pub fn prepare(&self) {
-        if !self.grant.is_lasting() {
-            // If its command was held, its record stays, but nothing will run under it again.
-            self.grant.drop_views();
-            self.prepare_spare();
-        } else if let Ok((tier, _, cell)) = self.find_confinement() {
-            cell.prepare();
-            self.grant.view(tier, false, &self.gate.trash).prepare();
-        }
-    }
-
-    /// One command with grant flags is often followed by another, which gets a fresh cell like this one's.
-    fn prepare_spare(&self) {
-        let used = lock(&self.grant.cells.slots).drain().next();
-        if let Some((_, Slot { cell, made_for, .. })) = used {
-            let mut spare = lock(&self.gate.spare_cell.0);
-            let copied = configs(&cell.spec().exposure);
-            *spare = self.new_slot(cell.spec().clone(), made_for).ok().map(|slot| (slot, copied));
-        }
-    }
-
-    fn find_confinement(&self) -> Result<(Tier, Option<String>, Arc<Cell>)> {
+    /// The strongest tier that works here, up to the one asked for, with its sandbox.
+    pub fn strongest(&self, executor: &Executor, needs: Needs<'_>) -> Result<(Tier, Arc<Confined>)> {
         loop {
-            let (tier, reason) = self.tier();
-            let minimum = self.policy.settings().minimum_tier;
+            let (tier, reason) = executor.tier(needs);
+            let minimum = needs.policy.settings().minimum_tier;
             if tier < minimum {
                 return Err(Error::failed(format!(
                     "policy sets the minimum tier to {minimum}, and this would run on {tier}: {}. Nothing was run; \
@@ -108,10 +167,10 @@ impl Call<'_> {
                     reason.unwrap_or_default()
                 )));
             }
-            match self.cell(host::confinement(tier)) {
-                Ok(cell) => return Ok((tier, reason, cell)),
+            match self.sandbox(executor, needs, host::confinement(tier)) {
+                Ok(confined) => return Ok((tier, confined)),
                 Err(error) if error.is_tier_unavailable() && tier != Tier::Landlock => {
-                    let _ = self.gate.no_namespaces.set(error.to_string());
+                    let _ = executor.no_namespaces.set(error.to_string());
                 }
                 Err(error) => {
                     return Err(Error::failed(format!(
@@ -122,58 +181,46 @@ impl Call<'_> {
         }
     }
 
-    /// The tier to try, and why it is not the highest.
-    pub fn tier(&self) -> (Tier, Option<String>) {
-        let asked = self.asked_tier.filter(|tier| *tier != Tier::Overlay);
-        let limits = [
-            asked.map(|tier| (tier, "PORTERO_TIER asks for it".into())),
-            self.gate.no_namespaces.get().map(|why| (Tier::Landlock, why.clone())),
-            self.now
-                .mount
-                .as_ref()
-                .map(|mount| (Tier::Copy, format!("{} is a mount inside the workspace", mount.display()))),
-            lock(&self.grant.workspace.overlay_refused).clone().map(|why| (Tier::Copy, why)),
-        ];
-        limits
-            .into_iter()
-            .flatten()
-            .min_by_key(|(tier, _)| *tier)
-            .map_or((Tier::Overlay, None), |(tier, why)| (tier, Some(why)))
+    /// The note that commands run on a lower tier, the first time that they do.
+    pub fn announce(&self, (tier, reason): (Tier, Option<String>)) -> Option<String> {
+        let reason = reason.filter(|_| lock(&self.announced).replace(tier) != Some(tier))?;
+        // Without this, a server or a process pool fails with a bare "Permission denied".
+        let lacks = if tier == Tier::Landlock { ", which has no loopback, ptys or /dev/shm" } else { "" };
+        Some(format!("running on the {tier} tier{lacks}: {reason}"))
     }
 
-    fn cell(&self, tier: Confinement) -> portero_sandbox::Result<Arc<Cell>> {
+    fn sandbox(
+        &self,
+        executor: &Executor,
+        needs: Needs<'_>,
+        tier: Confinement,
+    ) -> portero_sandbox::Result<Arc<Confined>> {
         let made_for = Basis {
-            policy: self.policy.hash().into(),
-            skills: self.terms.authority().skills.clone(),
-            workspace: self.now.identity,
-            mount: self.now.mount.clone(),
+            policy: needs.policy.hash().into(),
+            skills: needs.skills.to_vec(),
+            workspace: needs.snapshot.identity,
+            mount: needs.snapshot.mount.clone(),
         };
-        let mut slots = lock(&self.grant.cells.slots);
+        let mut slots = lock(&self.slots);
         if let Some(slot) = slots.get(&tier).filter(|slot| slot.made_for == made_for) {
-            return Ok(slot.cell.clone());
+            return Ok(slot.confined.clone());
         }
-        let home = &self.gate.home;
-        let own = [home.state.clone(), home.audit.clone(), home.sockets.clone()];
-        let exposure = host::exposure(
-            &self.policy,
-            self.root(),
-            &self.terms.env,
-            &self.terms.skill_paths(),
-            &self.gate.exe,
-            &own,
-        );
+        let root = &needs.workspace.root;
+        let skills = host::skill_paths(needs.skills, root, needs.home);
+        let exposure =
+            host::exposure(needs.policy, root, needs.env, &skills, &executor.exe, &executor.hidden);
         let fits = |slot: &Slot| {
-            let spec = slot.cell.spec();
-            (spec.tier, spec.workspace.as_path(), &spec.exposure) == (tier, self.root(), &exposure)
+            let spec = slot.confined.sandbox.spec();
+            (spec.tier, &spec.workspace, &spec.exposure) == (tier, root, &exposure)
                 && (slot.made_for.workspace, &slot.made_for.mount) == (made_for.workspace, &made_for.mount)
         };
         // Most edits of a policy leave the sandbox as it is, and a server in it keeps its loopback.
         let mut found = slots.remove(&tier).filter(fits);
         if found.is_none() {
-            self.grant.network.close();
+            self.network.close();
         }
-        if found.is_none() && !self.grant.is_lasting() {
-            let spare = lock(&self.gate.spare_cell.0).take();
+        if found.is_none() && needs.grant_dir.is_none() {
+            let spare = lock(&executor.spare).take();
             found = spare
                 .filter(|(slot, copied)| fits(slot) && *copied == configs(&exposure))
                 .map(|(slot, _)| slot);
@@ -181,17 +228,13 @@ impl Call<'_> {
         let slot = match found {
             Some(slot) => Slot { made_for, ..slot },
             None => {
+                // These names are part of the state directory's format.
                 let name = if tier == Confinement::Landlock { "landlock-cell" } else { "cell" };
-                let scratch = self.grant.dir.join(name);
-                self.new_slot(CellSpec { tier, workspace: self.root().into(), scratch, exposure }, made_for)?
+                let scratch = needs.grant_dir.map(|dir| dir.join(name)).unwrap_or_default();
+                let spec = SandboxSpec { tier, workspace: root.clone(), scratch, exposure };
+                executor.new_slot(spec, made_for, needs.grant_dir.is_none())?
             }
         };
-        Ok(slots.entry(tier).or_insert(slot).cell.clone())
-    }
-
-    fn new_slot(&self, mut spec: CellSpec, made_for: Basis) -> portero_sandbox::Result<Slot> {
-        let once = (!self.grant.is_lasting()).then(|| self.gate.trash.reserve());
-        spec.scratch = once.as_deref().map_or(spec.scratch, PathBuf::from);
-        Ok(Slot { cell: self.gate.launcher.cell(spec)?.into(), made_for, _scratch: once })
+        Ok(slots.entry(tier).or_insert(slot).confined.clone())
     }
 }

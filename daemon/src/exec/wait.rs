@@ -6,9 +6,7 @@ use portero_protocol::{Connection, MAX_MESSAGE, Request};
 use portero_sandbox::{Exit, Running};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::call::Call;
 use crate::error::{Error, Result};
-use crate::grant::State;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a command may take to end after a signal.
@@ -18,26 +16,32 @@ const GRACE: Duration = Duration::from_secs(3);
 #[derive(Debug)]
 pub enum Cut {
     Timeout(Duration),
-    /// The caller passed on a signal.
-    Signal,
-    /// By a rule, for a reason.
-    Stopped(&'static str, String),
+    /// The caller passed on this signal.
+    Signal(i32),
+    /// It went past a limit, which this says.
+    Limit(String),
+    /// Its caller, its grant or the daemon is gone, which this says.
+    Interrupted(&'static str),
 }
 
-pub fn disk_limit(megabytes: u64) -> Cut {
-    Cut::Stopped("limit", format!("it went past the disk limit of {megabytes} MB (limits.disk_mb)"))
+impl Cut {
+    pub fn disk_limit(megabytes: u64) -> Self {
+        Self::Limit(format!("it went past the disk limit of {megabytes} MB (limits.disk_mb)"))
+    }
 }
 
-/// Returns once no process of the command is left. `is_too_big` measures its disk.
+/// Returns once no process of the command is left. `interruption` is asked often, and `over_disk` seldom.
 pub fn wait(
-    call: &Call<'_>,
     running: &mut Running,
     caller: &mut Connection,
     timeout: Duration,
-    is_too_big: impl Fn() -> bool,
+    interruption: &dyn Fn() -> Option<&'static str>,
+    over_disk: impl Fn() -> Option<Cut>,
 ) -> Result<(Exit, Option<Cut>)> {
     let start = Instant::now();
-    let (mut deadline, mut measure_at, mut cut) = (timeout, Duration::from_secs(1), None);
+    let mut deadline = timeout;
+    let mut measure_at = Duration::from_secs(1);
+    let mut cut = None;
     loop {
         let mut watched = [PollFd::new(&running, PollFlags::IN), PollFd::new(caller, PollFlags::IN)];
         let pause = if caller.has_line() {
@@ -47,27 +51,25 @@ pub fn wait(
         };
         let _ = poll(&mut watched, Timespec::try_from(pause).ok().as_ref());
         let [ended, spoke] = watched.map(|fd| !fd.revents().is_empty());
-        let stopped = |why: &str| Some(Cut::Stopped("interrupted", why.into()));
         let mut end = None;
         if spoke || caller.has_line() {
             match caller.line(MAX_MESSAGE).ok().and_then(|line| serde_json::from_slice(&line).ok()) {
                 Some(Request::Signal { number }) => {
                     running.signal(number);
-                    (cut, deadline) = (Some(Cut::Signal), deadline.min(start.elapsed() + GRACE));
+                    cut = Some(Cut::Signal(number));
+                    deadline = deadline.min(start.elapsed() + GRACE);
                 }
-                _ => end = stopped("its caller went away"),
+                _ => end = Some(Cut::Interrupted("its caller went away")),
             }
-        } else if matches!(call.grant.state(), State::Closed | State::Ended) {
-            end = stopped("its grant was ended");
+        } else if let Some(why) = interruption() {
+            end = Some(Cut::Interrupted(why));
         } else if ended {
             break;
-        } else if call.gate.is_stopping() {
-            end = stopped("the daemon was stopped");
         } else if start.elapsed() >= deadline {
             end = cut.take().or(Some(Cut::Timeout(timeout)));
         } else if start.elapsed() >= measure_at {
             let before = Instant::now();
-            end = is_too_big().then(|| disk_limit(call.policy.settings().limits.disk_mb));
+            end = over_disk();
             // Measuring takes a fiftieth of one core at most.
             measure_at = start.elapsed() + Duration::from_secs(1).max(before.elapsed() * 50);
         }
@@ -78,6 +80,6 @@ pub fn wait(
         }
     }
     let mut exit = running.wait().map_err(Error::failed)?;
-    let over_limit = exit.limit.take().map(|limit| Cut::Stopped("limit", limit));
+    let over_limit = exit.limit.take().map(Cut::Limit);
     Ok((exit, cut.or(over_limit)))
 }

@@ -11,20 +11,21 @@ use std::sync::{Arc, Mutex};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use portero_policy::{Policy, RelPath};
 
-use super::git::{self, Tracked};
-use crate::clock::{FileTime, changed_at};
-use crate::error::lock;
+use super::tracked::Tracked;
+use crate::git;
+use portero_tree::clock::{FileTime, changed_at};
+use portero_tree::lock;
 
 /// Compiled ignore files and parsed indexes, kept from one request to the next.
 #[derive(Default)]
-pub struct Cache {
+pub struct IgnoreCache {
     rules: Mutex<HashMap<(PathBuf, String), Arc<Gitignore>>>,
     indexes: Mutex<HashMap<PathBuf, (IndexStamp, Arc<Tracked>)>>,
 }
 
 type IndexStamp = Option<(u64, u64, FileTime)>;
 
-impl Cache {
+impl IgnoreCache {
     fn rules(&self, base: &Path, file: &Path) -> Option<Arc<Gitignore>> {
         let key = (base.to_owned(), git::text_of(file)?);
         let mut known = lock(&self.rules);
@@ -68,7 +69,7 @@ struct Scope {
 /// Answers for one request.
 pub struct Ignores<'a> {
     root: &'a Path,
-    cache: &'a Cache,
+    cache: &'a IgnoreCache,
     policy: &'a Policy,
     home: &'a Path,
     scopes: HashMap<RelPath, Rc<Scope>>,
@@ -76,7 +77,7 @@ pub struct Ignores<'a> {
 }
 
 impl<'a> Ignores<'a> {
-    pub fn new(root: &'a Path, cache: &'a Cache, policy: &'a Policy, home: &'a Path) -> Self {
+    pub fn new(root: &'a Path, cache: &'a IgnoreCache, policy: &'a Policy, home: &'a Path) -> Self {
         Self { root, cache, policy, home, scopes: HashMap::new(), indexes: HashMap::new() }
     }
 
@@ -103,6 +104,17 @@ impl<'a> Ignores<'a> {
         Ok(full.strip_prefix(top).is_ok_and(|inside| self.indexes[git].holds(inside.as_os_str().as_bytes())))
     }
 
+    /// Differs after a change to the rules that are kept outside the work tree.
+    pub fn exclude_stamps(&self) -> [Option<FileTime>; 2] {
+        let Some(git) = self.root.ancestors().find_map(git::folder_of) else { return [None; 2] };
+        self.exclude_files(&git).map(|file| file.metadata().ok().map(|meta| changed_at(&meta)))
+    }
+
+    fn exclude_files(&self, git: &Path) -> [PathBuf; 2] {
+        let common = git::common_folder(git);
+        [self.global_excludes(&common), common.join("info/exclude")]
+    }
+
     fn scope(&mut self, folder: &RelPath) -> Rc<Scope> {
         if let Some(scope) = self.scopes.get(folder) {
             return scope.clone();
@@ -125,8 +137,7 @@ impl<'a> Ignores<'a> {
 
     fn enter(&self, scope: &mut Scope, dir: &Path) {
         if let Some(git) = git::folder_of(dir) {
-            let common = git::common_folder(&git);
-            let files = [self.global_excludes(&common), common.join("info/exclude")];
+            let files = self.exclude_files(&git);
             scope.rules = files.iter().filter_map(|file| self.cache.rules(dir, file)).collect();
             scope.repository = Some((dir.to_owned(), git));
         }

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::places::resolve;
+use portero_tree::resolve;
 
 /// The repository's own configuration and that of its submodules, whose names may hold slashes.
 const CONFIGS: [&str; 5] =

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use portero_policy::Policy;
-use portero_sandbox::{Cell, Confinement};
+use portero_sandbox::{Confinement, Sandbox};
 
 use super::places::is_relocation;
 
@@ -40,13 +40,13 @@ pub fn environment(
     policy: &Policy,
     caller: &[(OsString, OsString)],
     lent: &[String],
-    cell: &Cell,
+    sandbox: &Sandbox,
     copy: Option<&Path>,
 ) -> (Vec<(OsString, OsString)>, Vec<String>) {
     let (mut env, withheld) = screen(policy, caller, lent);
-    let spec = cell.spec();
+    let spec = sandbox.spec();
     if spec.tier == Confinement::Landlock {
-        let home = cell.home();
+        let home = sandbox.home();
         for (name, value) in &mut env {
             if let Some(copy) = copy {
                 *value = moved(value, &spec.workspace, copy);
@@ -63,9 +63,9 @@ pub fn environment(
         env.entry("TMPDIR".into()).or_default();
     }
     for name in TEMPORARY {
-        env.entry(name.into()).and_modify(|value| *value = cell.tmp().into());
+        env.entry(name.into()).and_modify(|value| *value = sandbox.tmp().into());
     }
-    env.insert("HOME".into(), cell.home().into());
+    env.insert("HOME".into(), sandbox.home().into());
     env.insert(portero_protocol::CONFINED.into(), "1".into());
     env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
     env.extend(policy.settings().environment.set.iter().map(|(name, value)| (name.into(), value.into())));

@@ -1,4 +1,4 @@
-//! The allow-list from which a cell's root is built.
+//! The allow-list from which a sandbox's root is built.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use portero_policy::{Policy, RelPath, SecretName};
 use portero_sandbox::{Exposure, expand};
+use portero_tree::resolve;
 
-use super::places::{Places, resolve};
-use super::{git, toolchains};
+use super::places::Places;
+use super::toolchains;
+use crate::git;
 
 /// Tools misbehave without these, and people keep tokens in them.
 const CONFIGS: &[&str] = &[

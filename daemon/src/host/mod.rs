@@ -2,8 +2,8 @@
 
 mod environment;
 mod exposure;
-mod git;
 mod places;
+mod skills;
 #[cfg(test)]
 mod tests;
 mod toolchains;
@@ -12,6 +12,7 @@ pub use environment::environment;
 pub use exposure::{credential_files, exposure};
 use portero_policy::Tier;
 use portero_sandbox::Confinement;
+pub use skills::skill_paths;
 
 pub fn confinement(tier: Tier) -> Confinement {
     match tier {

@@ -1,14 +1,13 @@
 //! Turns the policy's entries into paths of this host.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use portero_policy::expand_braces;
+use portero_tree::resolve;
 
 /// For a caller with no usable `HOME`, as in a container that runs under an arbitrary user id.
 const STAND_IN_HOME: &str = "/home/portero";
-const MOST_LINKS: usize = 40;
 
 /// Variables that move something out of its usual place in the home folder.
 const RELOCATIONS: &[(&str, &str)] = &[
@@ -93,35 +92,5 @@ impl<'a> Places<'a> {
         }
         // Drops trailing slashes.
         paths.iter().map(|path| path.components().collect()).collect()
-    }
-}
-
-pub struct Resolved {
-    pub path: PathBuf,
-    /// The symlinks that were followed, and their targets.
-    pub links: Vec<(PathBuf, PathBuf)>,
-}
-
-/// Follows the symlinks in an absolute path, as far as it exists.
-pub fn resolve(path: &Path) -> Resolved {
-    let mut resolved = Resolved { path: PathBuf::from("/"), links: Vec::new() };
-    resolved.follow(path);
-    resolved
-}
-
-impl Resolved {
-    fn follow(&mut self, path: &Path) {
-        for component in path.components() {
-            if component == Component::ParentDir {
-                self.path.pop();
-            } else if component != Component::CurDir {
-                self.path.push(component);
-                if let (true, Ok(target)) = (self.links.len() < MOST_LINKS, fs::read_link(&self.path)) {
-                    self.links.push((self.path.clone(), target.clone()));
-                    self.path.pop();
-                    self.follow(&target);
-                }
-            }
-        }
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::places::{Places, resolve};
+use portero_tree::resolve;
+
+use super::places::Places;
 
 /// Variables that name a toolchain's folder, or a file that tools need.
 const POINTERS: &[&str] = &[

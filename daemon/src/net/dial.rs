@@ -10,8 +10,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::Command;
+use super::log::Failure;
 use super::upstream::Via;
-use super::witness::Failure;
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a company's proxy the local resolver often never answers for outside names.
@@ -50,7 +50,7 @@ pub async fn dial(
         stream.peer_addr().map_err(unreachable)?.to_string(),
     );
     let by = ("by", if is_tunnel { "tunnel" } else { "http" }.to_owned());
-    command.witness.allowed(&format!("{host}:{port}"), &[by, peer])?;
+    command.log.allowed(&format!("{host}:{port}"), &[by, peer])?;
     Ok((stream, via))
 }
 

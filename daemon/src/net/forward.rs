@@ -14,18 +14,18 @@ use rustix::net::{SocketFlags, accept_with};
 use tokio::net::UnixStream;
 
 use super::dial::{connect, unreachable};
+use super::log::Failure;
 use super::service::Shared;
-use super::witness::Failure;
 use super::{Command, relay};
 
 /// What lies behind a listener, on the host.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum PortForward {
     Port(SocketAddr),
     Socket(PathBuf),
 }
 
-impl Door {
+impl PortForward {
     /// As `--net` spells it.
     fn target(&self) -> String {
         match self {
@@ -52,19 +52,19 @@ impl Door {
         };
         let target = self.target();
         let allowed = self.check(&command).and_then(|()| shared.slots.take(&command)).and_then(|slot| {
-            command.witness.allowed(&target, &[("by", "relay".into())])?;
+            command.log.allowed(&target, &[("by", "relay".into())])?;
             Ok(slot)
         });
         match allowed {
             Ok(slot) => {
-                running.iter().for_each(|command| command.witness.may_have_connected());
-                let door = self.clone();
+                running.iter().for_each(|command| command.log.may_have_connected());
+                let forward = self.clone();
                 shared.runtime.spawn(async move {
-                    door.relay(client, &command).await;
+                    forward.relay(client, &command).await;
                     drop(slot);
                 });
             }
-            Err(failure) => drop(command.witness.failed(&target, &failure)),
+            Err(failure) => drop(command.log.failed(&target, &failure)),
         }
         Ok(())
     }
@@ -82,7 +82,7 @@ impl Door {
                 let _ = rustix::net::sockopt::set_tcp_nodelay(&client, true);
                 let _ = relay::both_ways(client, server).await;
             }
-            Err(failure) => drop(command.witness.failed(&self.target(), &failure)),
+            Err(failure) => drop(command.log.failed(&self.target(), &failure)),
         }
     }
 

@@ -1,15 +1,17 @@
 //! Records one command's connections, and keeps what its caller must be told.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddrV4;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use portero_ledger::{Entry, Kind, Ledger};
-use portero_policy::shell::quote;
 use portero_policy::{Verdict, visible};
 
-/// Beyond this, one command's failures are only counted, so that a loop cannot flush the ledger.
-const RECORDED_FAILURES: u64 = 1000;
+/// Of one command's connections and of its failures, this many each have a record of their own. The others
+/// are counted, so that a loop cannot push earlier records out of the ledger.
+const RECORDED: u64 = 200;
+/// Past that, the first connection to each destination still has one, for up to this many destinations.
+const DESTINATIONS: usize = 300;
 const NOTICES: usize = 8;
 
 /// Why a connection was not made.
@@ -22,7 +24,17 @@ pub enum Failure {
     Unreachable(String),
 }
 
-pub struct Witness {
+/// What a command did on the network.
+pub struct Traffic {
+    /// It reached something outside the sandbox, where no hold or undo applies.
+    pub connected: bool,
+    /// The `--net` entries that would have helped.
+    pub wanted: Vec<String>,
+    /// The other refusals and failures, for its stderr.
+    pub problems: Vec<String>,
+}
+
+pub struct ConnectionLog {
     ledger: Arc<Ledger>,
     /// Names the request and its grant.
     about: Entry,
@@ -34,13 +46,16 @@ struct Seen {
     connected: bool,
     ended: bool,
     failures: u64,
+    allowed: u64,
+    /// Each destination that has a record, and its connections that have none.
+    unrecorded: BTreeMap<String, u64>,
     /// The `--net` entries that would have helped.
     wanted: Vec<String>,
     problems: Vec<String>,
     refused_ports: HashSet<SocketAddrV4>,
 }
 
-impl Witness {
+impl ConnectionLog {
     pub fn new(ledger: Arc<Ledger>, request: &Entry) -> Self {
         let Entry { id, grant, name, role, workspace, policy, tier, .. } = request.clone();
         let about = Entry {
@@ -63,9 +78,20 @@ impl Witness {
         if seen.ended {
             return Err(Failure::Unreachable("its command has ended".into()));
         }
-        let mut entry = self.entry(target, Verdict::Ran);
-        entry.detail.extend(detail.iter().map(|(key, value)| ((*key).to_owned(), value.as_str().into())));
-        self.ledger.append(&entry).map_err(|error| Failure::Unreachable(error.to_string()))?;
+        seen.allowed += 1;
+        let (is_many, is_full) = (seen.allowed > RECORDED, seen.unrecorded.len() >= DESTINATIONS);
+        match seen.unrecorded.get_mut(target) {
+            Some(count) if is_many => *count += 1,
+            None if is_full => *seen.unrecorded.entry("other destinations".into()).or_default() += 1,
+            _ => {
+                let mut entry = self.entry(target, Verdict::Ran);
+                entry
+                    .detail
+                    .extend(detail.iter().map(|(key, value)| ((*key).to_owned(), value.as_str().into())));
+                self.ledger.append(&entry).map_err(|error| Failure::Unreachable(error.to_string()))?;
+                seen.unrecorded.entry(target.into()).or_default();
+            }
+        }
         seen.connected = true;
         Ok(())
     }
@@ -78,7 +104,7 @@ impl Witness {
     /// Whether the private loopback has not refused this command that address before.
     pub fn is_first_refusal(&self, address: SocketAddrV4) -> bool {
         let refused = &mut self.seen().refused_ports;
-        (refused.len() as u64) < RECORDED_FAILURES && refused.insert(address)
+        (refused.len() as u64) < RECORDED && refused.insert(address)
     }
 
     /// Returns one line that tells the client why.
@@ -103,7 +129,7 @@ impl Witness {
             list.push(item.to_owned());
         }
         seen.failures += 1;
-        if seen.failures <= RECORDED_FAILURES {
+        if seen.failures <= RECORDED {
             self.note(&Entry {
                 rule: rule.map(Into::into),
                 reason: Some(reason),
@@ -113,34 +139,24 @@ impl Witness {
         told
     }
 
-    /// From here on the command's connections are refused. Gives the notes for its stderr, and whether it
-    /// reached anything outside the sandbox, where no hold or undo applies.
-    pub fn end(&self, is_lasting: bool) -> (Vec<String>, bool) {
+    /// From here on the command's connections are refused.
+    pub fn end(&self) -> Traffic {
         let mut seen = self.seen();
-        let Seen { connected, failures, wanted, mut problems, .. } = std::mem::take(&mut *seen);
+        let Seen { connected, failures, wanted, problems, mut unrecorded, .. } = std::mem::take(&mut *seen);
         seen.ended = true;
-        if failures > RECORDED_FAILURES {
-            let reason = format!("{} more connections were refused or failed", failures - RECORDED_FAILURES);
+        if failures > RECORDED {
+            let reason = format!("{} more connections were refused or failed", failures - RECORDED);
             let (verdict, rule) = (Some(Verdict::Denied), Some("net".into()));
             self.note(&Entry { verdict, rule, reason: Some(reason), ..self.about.clone() });
         }
-        if !wanted.is_empty() {
-            let grant = self.about.grant.as_deref().unwrap_or("ID");
-            let flags: String = wanted.iter().map(|target| format!(" --net {}", quote(target))).collect();
-            let remedy = if is_lasting {
-                format!("portero amend --grant {grant}")
-            } else {
-                "run it again with".into()
-            };
-            problems.push(format!(
-                "refused a connection to {} (rule net): your grant does not name it.\n\
-                 if the task needs it, return status: interaction_required with these options:\n  \
-                 allow: {remedy}{flags}\n  \
-                 refuse: go on without it",
-                wanted.join(", ")
-            ));
+        unrecorded.retain(|_, count| *count > 0);
+        if !unrecorded.is_empty() {
+            let reason = format!("{} more connections were made", unrecorded.values().sum::<u64>());
+            let mut entry = Entry { verdict: Some(Verdict::Ran), reason: Some(reason), ..self.about.clone() };
+            entry.detail.insert("connections".into(), serde_json::json!(unrecorded));
+            self.note(&entry);
         }
-        (problems, connected)
+        Traffic { connected, wanted, problems }
     }
 
     fn entry(&self, target: &str, verdict: Verdict) -> Entry {
@@ -155,6 +171,6 @@ impl Witness {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        crate::error::lock(&self.seen)
+        portero_tree::lock(&self.seen)
     }
 }

@@ -1,37 +1,38 @@
 //! Network by grant.
 //!
 //! A sandbox has only its private loopback. For a grant with `--net`, the daemon listens there: a proxy
-//! for each command, and a door for each local port and Unix socket. Nothing else leads out.
+//! for each command, and a forwarded listener for each local port and Unix socket. Nothing else leads out.
 
 mod dial;
-mod doors;
+mod forward;
+mod log;
 mod proxy;
 mod relay;
 mod resets;
 mod service;
 mod upstream;
-mod witness;
 
+use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use portero_ledger::Entry;
+use portero_ledger::{Entry, Ledger};
 use portero_policy::net::Reach;
-use portero_policy::{Authority, Judgement, Place, Policy, Tier, judge, settings};
+use portero_policy::{Authority, Policy, Tier, settings};
 use portero_protocol::{Home, Socket, short_address};
-use portero_sandbox::{Cell, Job};
+use portero_sandbox::{Job, Sandbox};
+use portero_tree::{Scratch, ScratchDir, lock};
 use tokio::task::JoinHandle;
 
-use crate::call::Call;
-use crate::disk::Scratch;
-use crate::error::{Context, Error, Result, lock};
-use doors::Door;
+use crate::error::{Context, Error, Result};
+use forward::PortForward;
+use log::ConnectionLog;
+pub use log::Traffic;
 use service::Service;
 use upstream::Upstream;
 pub use upstream::without_password;
-use witness::Witness;
 
 const NO_NETWORK_TIER: &str = "--net cannot be enforced on the landlock tier, which has no private network, so it is \
     refused. `portero doctor` says how to get a higher tier.";
@@ -52,11 +53,55 @@ struct Command {
     settings: settings::Network,
     upstream: Upstream,
     gate_sockets: [PathBuf; 2],
-    witness: Witness,
+    log: ConnectionLog,
+}
+
+/// What one command may reach, and where that is recorded.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub settings: &'a settings::Network,
+    /// The grant's `--net` entries.
+    pub entries: &'a [String],
+    pub parent_env: &'a [(OsString, OsString)],
+    pub home: &'a Home,
+    pub scratch: &'a ScratchDir,
+    pub ledger: &'a Arc<Ledger>,
+    /// The request's record.
+    pub request: &'a Entry,
 }
 
 impl Network {
-    /// The grant's cell is going away. Commands that still run in it keep their connections.
+    /// Opens what the grant may reach to `job`, which is about to start in `sandbox`.
+    pub fn attach(
+        &self,
+        access: Access<'_>,
+        tier: Tier,
+        sandbox: &Sandbox,
+        job: &mut Job,
+    ) -> Result<Attached> {
+        job.env.retain(|(name, _)| !upstream::names_proxy(name));
+        let Access { settings, entries, .. } = access;
+        // On the landlock tier the policy's standing entries open nothing, and refuse no grant.
+        if entries.is_empty() && (settings.allow.is_empty() || tier == Tier::Landlock) {
+            return Ok(Attached::default());
+        }
+        if tier == Tier::Landlock {
+            return Err(Error::failed(format!("{NO_NETWORK_TIER} Nothing was run.")));
+        }
+        let command = Arc::new(Command {
+            reach: Reach::new(settings, entries)
+                .cannot("open the grant's network under the policy as it is now")?,
+            settings: settings.clone(),
+            upstream: Upstream::new(access.parent_env),
+            gate_sockets: gate_sockets(access.home),
+            log: ConnectionLog::new(access.ledger.clone(), access.request),
+        });
+        let mut share = Share { served: lock(&self.0).clone(), command, proxy: None };
+        share.open(access.scratch, sandbox, job)?;
+        Ok(Attached(Some(share)))
+    }
+
+    /// The grant's sandbox is going away. Commands that still run in it keep their connections.
     pub fn close(&self) {
         *lock(&self.0) = Arc::default();
     }
@@ -68,7 +113,7 @@ pub fn vet(policy: &Policy, authority: &Authority, home: &Home, tier: Option<Tie
         return Ok(());
     }
     let reach = Reach::new(&policy.settings().network, &authority.net).map_err(Error::usage)?;
-    if let Some(path) = reach.sockets().iter().find(|path| doors::is_among(path, &gate_sockets(home))) {
+    if let Some(path) = reach.sockets().iter().find(|path| forward::is_among(path, &gate_sockets(home))) {
         return Err(Error::usage(format!(
             "unix:{} is the gate's own socket, which no command may reach",
             path.display()
@@ -91,32 +136,8 @@ struct Share {
     proxy: Option<JoinHandle<()>>,
 }
 
-/// Opens what the grant may reach to `job`, which is about to start in `cell`.
-pub fn attach(call: &Call<'_>, tier: Tier, cell: &Cell, request: &Entry, job: &mut Job) -> Result<Attached> {
-    job.env.retain(|(name, _)| !upstream::names_proxy(name));
-    let (settings, entries) = (&call.policy.settings().network, &call.terms.authority().net);
-    // On the landlock tier the policy's standing entries open nothing, and refuse no grant.
-    if entries.is_empty() && (settings.allow.is_empty() || tier == Tier::Landlock) {
-        return Ok(Attached::default());
-    }
-    if tier == Tier::Landlock {
-        return Err(Error::failed(format!("{NO_NETWORK_TIER} Nothing was run.")));
-    }
-    let command = Arc::new(Command {
-        reach: Reach::new(settings, entries)
-            .cannot("open the grant's network under the policy as it is now")?,
-        settings: settings.clone(),
-        upstream: Upstream::new(&call.grant.parent_env),
-        gate_sockets: gate_sockets(&call.gate.home),
-        witness: Witness::new(call.gate.ledger.clone(), request),
-    });
-    let mut share = Share { served: lock(&call.grant.network.0).clone(), command, proxy: None };
-    share.open(call, cell, job)?;
-    Ok(Attached(Some(share)))
-}
-
 impl Share {
-    fn open(&mut self, call: &Call<'_>, cell: &Cell, job: &mut Job) -> Result<()> {
+    fn open(&mut self, scratch: &ScratchDir, sandbox: &Sandbox, job: &mut Job) -> Result<()> {
         const OPEN: &str = "open the grant's network";
         let (mut served, reach) = (lock(&self.served), &self.command.reach);
         let Served { service, sockets } = match &mut *served {
@@ -126,29 +147,29 @@ impl Share {
         service.shared.running().push(self.command.clone());
         // It only explains refusals, so a kernel without raw sockets is no obstacle.
         if !service.has(None)
-            && let Ok(resets) = cell.resets()
+            && let Ok(resets) = sandbox.resets()
         {
             service.watch(None, resets).cannot(OPEN)?;
         }
         for &address in reach.local_ports() {
-            let door = Door::Port(address);
-            if service.has(Some(&door)) {
+            let forward = PortForward::Port(address);
+            if service.has(Some(&forward)) {
                 continue;
             }
             let has_ipv4 = reach.local_ports().contains(&(Ipv4Addr::LOCALHOST, address.port()).into());
-            match cell.listen(address) {
+            match sandbox.listen(address) {
                 // `localhost` on a machine without IPv6.
                 Err(_) if address.is_ipv6() && has_ipv4 => {}
-                listener => service.watch(Some(door), listener.cannot(OPEN)?.into()).cannot(OPEN)?,
+                listener => service.watch(Some(forward), listener.cannot(OPEN)?.into()).cannot(OPEN)?,
             }
         }
         for path in reach.sockets() {
             let known = sockets.iter().position(|(_, seen_at)| seen_at == path);
             if known.is_none() {
-                let folder = call.gate.trash.folder().cannot(OPEN)?;
+                let folder = scratch.make_dir().cannot(OPEN)?;
                 let listener =
                     short_address(&folder.join("socket"), |path| UnixListener::bind(path)).cannot(OPEN)?;
-                service.watch(Some(Door::Socket(path.clone())), listener.into()).cannot(OPEN)?;
+                service.watch(Some(PortForward::Socket(path.clone())), listener.into()).cannot(OPEN)?;
                 sockets.push((folder, path.clone()));
             }
             let (folder, _) = &sockets[known.unwrap_or(sockets.len() - 1)];
@@ -156,7 +177,7 @@ impl Share {
         }
 
         // Last, so that its port is none of the granted ones.
-        let listener = cell.listen((Ipv4Addr::LOCALHOST, 0).into()).cannot(OPEN)?;
+        let listener = sandbox.listen((Ipv4Addr::LOCALHOST, 0).into()).cannot(OPEN)?;
         upstream::point_at(listener.local_addr().cannot(OPEN)?, reach, &mut job.env);
         let _inside = service.shared.runtime.enter();
         let listener =
@@ -179,44 +200,10 @@ impl Drop for Share {
 }
 
 impl Attached {
-    /// Notes for stderr, and whether the command connected to anything.
-    pub fn finish(
-        self,
-        call: &Call<'_>,
-        judgement: Option<&Judgement>,
-        exit_code: i32,
-    ) -> (Vec<String>, bool) {
-        if let Some(share) = self.0 {
-            let command = share.command.clone();
-            drop(share);
-            return command.witness.end(call.grant.is_lasting());
-        }
-        let is_likely = exit_code != 0 && judgement.is_some_and(|judgement| needs_network(call, judgement));
-        (is_likely.then(|| hint(call)).into_iter().collect(), false)
+    /// `None` if the command had no network.
+    pub fn finish(self) -> Option<Traffic> {
+        let command = self.0.as_ref()?.command.clone();
+        drop(self);
+        Some(command.log.end())
     }
-}
-
-/// Whether the grant let an installer or a migration through, which seldom work without a network.
-fn needs_network(call: &Call<'_>, judgement: &Judgement) -> bool {
-    // Under a bare wildcard the judge names the rule that the grant lifted.
-    let bare = Authority {
-        role: call.terms.authority().role.clone(),
-        allow: vec!["*".into()],
-        ..Authority::default()
-    };
-    let place = Place { workspace: call.root(), cwd: &call.cwd, home: call.root(), is_secret: &|_| false };
-    let granted = judgement.commands.iter().filter(|judged| judged.origin == "grant");
-    let mut judged = granted.flat_map(|judged| judge(&call.policy, &bare, &place, &judged.text).commands);
-    judged.any(|judged| matches!(judged.rule.as_str(), "install" | "migrate"))
-}
-
-fn hint(call: &Call<'_>) -> String {
-    let remedy = match (call.tier().0, call.grant.is_lasting()) {
-        (Tier::Landlock, _) => "the landlock tier cannot give it one".into(),
-        (_, true) => {
-            format!("the parent can give it one: portero amend --grant {} --net HOST[:PORT]", call.grant.id)
-        }
-        (_, false) => "add --net HOST[:PORT]".into(),
-    };
-    format!("this grant has no network. If that is why the command failed, {remedy}")
 }

@@ -22,11 +22,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::dial::{PATIENCE, dial, unreachable};
+use super::log::Failure;
 use super::service::{RETRY_ACCEPT, Slots};
 use super::upstream::Via;
-use super::witness::Failure;
 use super::{Command, relay};
-use crate::error::lock;
+use portero_tree::lock;
 
 const LARGEST_HEAD: usize = 64 << 10;
 /// For a request's head to arrive, and so also for a connection to lie idle.
@@ -68,7 +68,7 @@ pub async fn serve(listener: TcpListener, command: Arc<Command>, slots: Slots) {
                     drop(slot);
                 });
             }
-            Err(failure) => drop(command.witness.failed("the proxy", &failure)),
+            Err(failure) => drop(command.log.failed("the proxy", &failure)),
         }
     }
 }
@@ -83,7 +83,7 @@ async fn converse(stream: TcpStream, command: &Command) -> io::Result<()> {
     server.half_close(true).preserve_header_case(true).auto_date_header(false);
     if let Err(error) = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
         if error.is_parse() {
-            command.witness.failed("the proxy", &malformed(&error.to_string()));
+            command.log.failed("the proxy", &malformed(&error.to_string()));
         }
         return Ok(());
     }
@@ -107,7 +107,7 @@ async fn answer(request: Request<Incoming>, command: &Command, agreed: &Mutex<Op
         Ok((host, port)) => (format!("{host}:{port}"), forward(request, command, &host, port).await),
     };
     reply.unwrap_or_else(|failure| {
-        let told = format!("portero: {}", command.witness.failed(&target, &failure));
+        let told = format!("portero: {}", command.log.failed(&target, &failure));
         let mut reply = Response::new(Either::Right(Full::from(format!("{told}\n"))));
         *reply.status_mut() = match failure {
             Failure::Refused(MALFORMED, _) => StatusCode::BAD_REQUEST,

@@ -7,8 +7,8 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 
+use super::log::Failure;
 use super::service::Shared;
-use super::witness::Failure;
 
 /// Takes one refusal from `socket`. Its error is why there was none.
 pub fn notice(socket: &OwnedFd, shared: &Shared) -> io::Result<()> {
@@ -17,10 +17,10 @@ pub fn notice(socket: &OwnedFd, shared: &Shared) -> io::Result<()> {
     let length = rustix::io::read(socket, &mut packet)?;
     // With no server on the host either, the command is only waiting for one of its own.
     if let (Some(address), Some(command)) = (refuser(&packet[..length]), running.last())
-        && command.witness.is_first_refusal(address)
+        && command.log.is_first_refusal(address)
         && host_listens(address)
     {
-        command.witness.failed(&address.to_string(), &Failure::NotGranted);
+        command.log.failed(&address.to_string(), &Failure::NotGranted);
     }
     Ok(())
 }

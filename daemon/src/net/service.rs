@@ -16,10 +16,10 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::doors::Door;
-use super::witness::Failure;
+use super::forward::PortForward;
+use super::log::Failure;
 use super::{Command, relay, resets};
-use crate::error::lock;
+use portero_tree::lock;
 
 /// After a failure to accept, which is most likely a lack of descriptors.
 pub const RETRY_ACCEPT: Duration = Duration::from_millis(50);
@@ -39,9 +39,9 @@ pub struct Shared {
     running: Mutex<Vec<Arc<Command>>>,
 }
 
-/// A socket on which things queue up: a door's listener, or with no door the loopback's refusals.
+/// A socket on which things queue up: a forwarded listener, or with no forward the loopback's refusals.
 struct Watch {
-    door: Option<Door>,
+    forward: Option<PortForward>,
     socket: Arc<AsyncFd<OwnedFd>>,
     task: JoinHandle<()>,
 }
@@ -67,26 +67,26 @@ impl Service {
         Ok(Self { shared: Arc::new(shared), watches: Vec::new(), _stop })
     }
 
-    pub fn has(&self, door: Option<&Door>) -> bool {
-        self.watches.iter().any(|watch| watch.door.as_ref() == door)
+    pub fn has(&self, forward: Option<&PortForward>) -> bool {
+        self.watches.iter().any(|watch| watch.forward.as_ref() == forward)
     }
 
-    pub fn watch(&mut self, door: Option<Door>, socket: OwnedFd) -> io::Result<()> {
+    pub fn watch(&mut self, forward: Option<PortForward>, socket: OwnedFd) -> io::Result<()> {
         let _inside = self.shared.runtime.enter();
         rustix::io::ioctl_fionbio(&socket, true)?;
         let socket = Arc::new(relay::register(socket)?);
-        let (own_door, own_socket, shared) = (door.clone(), socket.clone(), self.shared.clone());
+        let (own_forward, own_socket, shared) = (forward.clone(), socket.clone(), self.shared.clone());
         let task = tokio::spawn(async move {
             loop {
                 let taken = own_socket
-                    .async_io(Interest::READABLE, |socket| take(own_door.as_ref(), socket, &shared));
+                    .async_io(Interest::READABLE, |socket| take(own_forward.as_ref(), socket, &shared));
                 match taken.await {
                     Ok(()) => tokio::task::yield_now().await,
                     Err(_) => sleep(RETRY_ACCEPT).await,
                 }
             }
         });
-        self.watches.push(Watch { door, socket, task });
+        self.watches.push(Watch { forward, socket, task });
         Ok(())
     }
 
@@ -94,8 +94,9 @@ impl Service {
     pub fn release(&self, command: &Arc<Command>) -> bool {
         // Bounded, because another command may go on filling the queue.
         const LONGEST_QUEUE: usize = 4096;
-        for Watch { door, socket, .. } in &self.watches {
-            let _ = (0..LONGEST_QUEUE).try_for_each(|_| take(door.as_ref(), socket.get_ref(), &self.shared));
+        for Watch { forward, socket, .. } in &self.watches {
+            let _ =
+                (0..LONGEST_QUEUE).try_for_each(|_| take(forward.as_ref(), socket.get_ref(), &self.shared));
         }
         let mut running = self.shared.running();
         running.retain(|other| !Arc::ptr_eq(other, command));
@@ -116,9 +117,9 @@ impl Drop for Service {
     }
 }
 
-fn take(door: Option<&Door>, socket: &OwnedFd, shared: &Shared) -> io::Result<()> {
-    match door {
-        Some(door) => door.admit(socket, shared),
+fn take(forward: Option<&PortForward>, socket: &OwnedFd, shared: &Shared) -> io::Result<()> {
+    match forward {
+        Some(forward) => forward.admit(socket, shared),
         None => resets::notice(socket, shared),
     }
 }

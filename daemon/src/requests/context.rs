@@ -1,37 +1,39 @@
 //! One request under one grant: the policy, the authority and the workspace as they are at its arrival.
 
-mod access;
-mod edits;
-mod refusal;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::corrections;
 use portero_policy::delegation::history::{self, Event};
-use portero_policy::{Judgement, Place, Policy, Role, Verdict, judge};
-use portero_protocol::{Access, Caller, Done, Report, exit};
+use portero_policy::{Judgement, Place, Policy, Role, Tier, Verdict, judge};
+use portero_protocol::{Caller, Done, Report, exit};
+use portero_store::{GrantState, RequestId};
+use portero_tree::clock;
 
-use crate::change::Rules;
-use crate::clock;
+use super::refusal::Denial;
+use crate::cancel::Cancel;
+use crate::changes::Rules;
 use crate::error::{Error, Result};
+use crate::exec::Needs;
 use crate::gate::Gate;
-use crate::grant::{Grant, State, Terms};
-use crate::workspace::Moment;
-pub use refusal::{Denial, teach_hold};
+use crate::grant::{CompiledGrant, Grant};
+use crate::host;
+use crate::view::View;
+use crate::workspace::WorkspaceSnapshot;
 
-pub struct Call<'g> {
+pub struct RequestContext<'g> {
     pub gate: &'g Gate,
     pub grant: Arc<Grant>,
-    pub terms: Arc<Terms>,
+    pub compiled: Arc<CompiledGrant>,
     pub policy: Arc<Policy>,
     pub role: Role,
-    pub now: Moment,
+    pub snapshot: WorkspaceSnapshot,
+    pub cancel: Cancel,
     /// The caller's folder; the workspace's top if that lies outside it.
     pub cwd: PathBuf,
     /// The caller's `PORTERO_TIER`, else the parent's.
-    pub asked_tier: Option<portero_policy::Tier>,
+    pub asked_tier: Option<Tier>,
     /// Counts toward the grant's limit on requests, until the answer is ready.
     pub busy: Option<crate::tally::Counted>,
     /// For the caller's stderr.
@@ -40,78 +42,105 @@ pub struct Call<'g> {
     pub remains: Vec<portero_sandbox::Running>,
 }
 
-impl Gate {
-    /// Admits a request that carries a token or grant flags.
-    pub fn admit(&self, access: Access, caller: &Caller) -> Result<Call<'_>> {
-        match access {
-            Access::Token(token) => self.call(self.grants.by_token(&token)?, caller, Vec::new()),
-            Access::Once(spec) => {
-                let opened = self.draft_grant(*spec, caller, State::Once)?;
-                self.call(opened.grant, caller, opened.notes)
-            }
-        }
-    }
-
+impl<'g> RequestContext<'g> {
     /// Admits a subagent's request under `grant`, which must be open.
-    pub fn call(&self, grant: Arc<Grant>, caller: &Caller, notes: Vec<String>) -> Result<Call<'_>> {
+    pub fn for_subagent(
+        gate: &'g Gate,
+        grant: Arc<Grant>,
+        caller: &Caller,
+        notes: Vec<String>,
+    ) -> Result<Self> {
         match grant.state() {
-            State::Open | State::Once => {}
-            State::Ended => {
+            GrantState::Open | GrantState::Once => {}
+            GrantState::Ended => {
                 return Err(Error::usage(format!("the grant {} ended with its subagent", grant.id)));
             }
-            State::Closed => return Err(Error::usage(format!("the grant {} was closed", grant.id))),
+            GrantState::Closed => return Err(Error::usage(format!("the grant {} was closed", grant.id))),
         }
-        let mut call = self.look(grant, notes)?;
-        call.asked_tier = caller.tier.or(call.asked_tier);
-        let most = (call.policy.settings().limits.connections / 2).max(1);
-        if call.grant.busy.count() > most {
+        let mut context = Self::for_parent(gate, grant, notes)?;
+        context.asked_tier = caller.tier.or(context.asked_tier);
+        let most = (context.policy.settings().limits.connections / 2).max(1);
+        if context.grant.busy.count() > most {
             return Err(Error::failed(format!(
                 "this grant already has {most} requests running, half the limit on connections; wait for one to end"
             )));
         }
         match caller.folder().canonicalize() {
-            Ok(cwd) if cwd.starts_with(&call.cwd) => call.cwd = cwd,
+            Ok(cwd) if cwd.starts_with(&context.cwd) => context.cwd = cwd,
             _ if caller.workspace.is_some() || caller.cwd.is_empty() => {}
-            _ => call
+            _ => context
                 .notes
-                .push(format!("you are outside the workspace, so this starts in {}", call.cwd.display())),
+                .push(format!("you are outside the workspace, so this starts in {}", context.cwd.display())),
         }
-        Ok(call)
+        Ok(context)
     }
 
     /// The same for the parent, who may look at a grant in any state.
-    pub fn look(&self, grant: Arc<Grant>, mut notes: Vec<String>) -> Result<Call<'_>> {
-        let terms = grant.terms();
-        let policy = self.policy(Some(&grant.workspace.root), &mut notes)?;
-        let role = policy.role(&terms.authority().role).map_err(Error::failed)?.clone();
-        let now = grant.workspace.refresh(&policy, &terms.home)?;
+    pub fn for_parent(gate: &'g Gate, grant: Arc<Grant>, mut notes: Vec<String>) -> Result<Self> {
+        let compiled = grant.compiled();
+        let policy = gate.policy(Some(&grant.workspace.root), &mut notes)?;
+        let role = policy.role(&compiled.authority().role).map_err(Error::failed)?.clone();
+        let snapshot = grant.workspace.refresh(&policy, &compiled.home)?;
         let busy = Some(grant.busy.add());
-        let (cwd, asked_tier) = (grant.workspace.root.clone(), terms.record.tier);
-        Ok(Call {
-            gate: self,
+        let (cwd, asked_tier) = (grant.workspace.root.clone(), compiled.record.tier);
+        Ok(Self {
+            gate,
+            cancel: Cancel::default(),
             cwd,
             asked_tier,
             busy,
             grant,
-            terms,
+            compiled,
             policy,
             role,
-            now,
+            snapshot,
             notes,
             remains: Vec::new(),
         })
     }
 }
 
-impl Drop for Call<'_> {
+impl Drop for RequestContext<'_> {
     fn drop(&mut self) {
         self.grant.touch();
     }
 }
 
-impl Call<'_> {
+impl RequestContext<'_> {
     pub fn root(&self) -> &Path {
         &self.grant.workspace.root
+    }
+
+    /// Catches up with what has changed since the request arrived, its own landing included.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.snapshot = self.grant.workspace.refresh(&self.policy, &self.compiled.home)?;
+        Ok(())
+    }
+
+    pub fn needs(&self) -> Needs<'_> {
+        Needs {
+            policy: &self.policy,
+            workspace: &self.grant.workspace,
+            snapshot: &self.snapshot,
+            env: &self.compiled.env,
+            home: &self.compiled.home,
+            skills: &self.compiled.authority().skills,
+            grant_dir: self.grant.is_lasting().then_some(&self.grant.dir),
+            asked_tier: self.asked_tier,
+        }
+    }
+
+    /// The tier that a command would try.
+    pub fn tier(&self) -> Tier {
+        self.gate.executor.tier(self.needs()).0
+    }
+
+    pub fn view(&self, tier: Tier, is_baseline: bool) -> Arc<dyn View> {
+        self.grant.resources.view(tier, is_baseline, &self.grant.workspace, &self.gate.scratch)
+    }
+
+    pub fn skill_paths(&self) -> Vec<PathBuf> {
+        host::skill_paths(&self.compiled.authority().skills, self.root(), &self.compiled.home)
     }
 
     pub fn rules(&self) -> Rules<'_> {
@@ -119,26 +148,30 @@ impl Call<'_> {
             workspace: &self.grant.workspace,
             policy: &self.policy,
             role: &self.role,
-            authority: self.terms.authority(),
-            surface: &self.terms.surface,
-            outputs: &self.terms.outputs,
-            secrets: &self.now.secrets,
-            home: &self.terms.home,
+            authority: self.compiled.authority(),
+            surface: &self.compiled.surface,
+            outputs: &self.compiled.outputs,
+            snapshot: &self.snapshot,
+            home: &self.compiled.home,
         }
     }
 
     /// The one judgement of a command's text, for `run` and `explain` alike.
     pub fn judge(&self, text: &str) -> Judgement {
-        let is_secret = |path: &portero_policy::RelPath| self.now.secrets.hides(path);
-        let place =
-            Place { workspace: self.root(), cwd: &self.cwd, home: &self.terms.home, is_secret: &is_secret };
+        let is_secret = |path: &portero_policy::RelPath| self.snapshot.secrets.hides(path);
+        let place = Place {
+            workspace: self.root(),
+            cwd: &self.cwd,
+            home: &self.compiled.home,
+            is_secret: &is_secret,
+        };
         // The protocol spells a byte that is not UTF-8 with a NUL. The stand-in keeps every offset.
-        judge(&self.policy, self.terms.authority(), &place, &text.replace('\0', "_"))
+        judge(&self.policy, self.compiled.authority(), &place, &text.replace('\0', "_"))
     }
 
     /// The check whose corrections are spent, so that no further edit lands.
     pub fn spent_check(&self) -> Result<Option<String>> {
-        let authority = self.terms.authority();
+        let authority = self.compiled.authority();
         if authority.checks.is_empty() {
             return Ok(None);
         }
@@ -148,31 +181,27 @@ impl Call<'_> {
         }))
     }
 
-    /// The facts of a new request, with its id. `command` is the text, or a tool's arguments.
-    pub fn begin(&self, command: &str) -> Result<history::Request> {
+    /// The id and the first facts of a new request. `command` is the text, or a tool's arguments.
+    pub fn begin(&self, command: &str) -> Result<(RequestId, history::Request)> {
         let command = portero_ledger::redact(&portero_policy::decode(command).to_string_lossy()).into_owned();
-        Ok(history::Request {
-            id: self.gate.next_request()?,
-            at: clock::now_ms(),
-            command,
-            ..Default::default()
-        })
+        let id = self.gate.next_request()?;
+        Ok((id, history::Request { id: id.to_string(), at: clock::now_ms(), command, ..Default::default() }))
     }
 
     /// The report that `facts` make.
     pub fn report(&self, facts: &history::Request) -> Report {
-        let record = &self.terms.record;
+        let record = &self.compiled.record;
         Report {
             id: facts.id.clone(),
             verdict: facts.verdict,
             exit_code: facts.exit_code,
             rule: facts.rule.clone(),
-            tier: Some(self.tier().0),
+            tier: Some(self.tier()),
             role: record.authority.role.clone(),
             command: facts.command.clone(),
             changes: facts.changes.clone(),
             private: facts.private.clone(),
-            grant: record.id.clone(),
+            grant: record.id.to_string(),
             mutated: facts.mutated.clone(),
             edited_copy: facts.edited_copy.clone(),
             connected: facts.connected,
@@ -201,7 +230,7 @@ impl Call<'_> {
 
     /// Records that a tool was used and changed nothing.
     pub fn record_use(&self, tool: &str, command: &str) -> Result<()> {
-        let facts = history::Request { verdict: Verdict::Ran, exit_code: Some(0), ..self.begin(command)? };
+        let facts = history::Request { verdict: Verdict::Ran, exit_code: Some(0), ..self.begin(command)?.1 };
         self.gate.record(self.entry(&self.report(&facts), Some(tool)))
     }
 
@@ -209,10 +238,10 @@ impl Call<'_> {
     pub fn deny(&mut self, tool: Option<&str>, command: &str, denial: &Denial) -> Result<Done> {
         let (rule, needs_decision) = (Some(denial.rule.clone()), denial.needs_decision());
         let facts =
-            history::Request { verdict: Verdict::Denied, rule, needs_decision, ..self.begin(command)? };
+            history::Request { verdict: Verdict::Denied, rule, needs_decision, ..self.begin(command)?.1 };
         let report = Report { reason: Some(denial.what.clone()), ..self.report(&facts) };
         self.gate.record(self.entry(&report, tool))?;
-        self.grant.remember(Event::Request(facts))?;
+        self.grant.remember(&Event::Request(facts))?;
         self.notes.push(denial.teach(Some(&report.id), &self.grant));
         Ok(self.done(exit::REFUSED, Some(report)))
     }

@@ -4,11 +4,12 @@ use portero_policy::visible;
 use portero_protocol::{Done, exit};
 use serde_json::json;
 
-use crate::call::{Call, Denial};
+use crate::requests::context::RequestContext;
+use crate::requests::refusal::Denial;
 use crate::words::excerpt;
 
-pub fn explain(call: &mut Call<'_>, text: &str) -> Done {
-    let judgement = call.judge(text);
+pub fn explain(context: &mut RequestContext<'_>, text: &str) -> Done {
+    let judgement = context.judge(text);
     let mut lines = Vec::new();
     for command in &judgement.commands {
         let (decision, origin) = (command.decision.to_string(), visible(&command.origin));
@@ -21,7 +22,7 @@ pub fn explain(call: &mut Call<'_>, text: &str) -> Done {
     let commands = json!(judgement.commands);
     let denial = judgement.refusal.map(Denial::from);
     lines.push(match &denial {
-        Some(denial) => denial.teach(None, &call.grant) + "\n",
+        Some(denial) => denial.teach(None, &context.grant) + "\n",
         None => "allowed: it would run, and its changes would be judged by their effect\n".into(),
     });
     let data = json!({
@@ -29,8 +30,12 @@ pub fn explain(call: &mut Call<'_>, text: &str) -> Done {
         "verdict": if denial.is_none() { "allowed" } else { "denied" },
         "rule": denial.as_ref().map(|denial| &denial.rule),
         "reason": denial.as_ref().map(|denial| &denial.what),
-        "role": call.terms.authority().role,
+        "role": context.compiled.authority().role,
         "commands": commands,
     });
-    Done { text: lines.concat(), data, ..call.done(if denial.is_some() { exit::REFUSED } else { 0 }, None) }
+    Done {
+        text: lines.concat(),
+        data,
+        ..context.done(if denial.is_some() { exit::REFUSED } else { 0 }, None)
+    }
 }

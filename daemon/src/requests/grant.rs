@@ -1,18 +1,21 @@
-//! From the parent's flags and task text to a grant, and changes to who holds which surface.
+//! `grant`: from the parent's flags and task text to a grant, and who may hold which surface.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::task;
-use portero_policy::{Authority, Policy, RelPath, Writes, decode, validate};
-use portero_protocol::{Caller, GrantSpec, text_of};
+use portero_policy::{Authority, Policy, RelPath, Tier, Writes, decode, validate};
+use portero_protocol::{Access, Caller, GrantSpec, text_of};
+use portero_store::{GrantRecord, GrantState};
+use portero_tree::lock;
 
-use super::terms::hash_of;
-use super::{Grant, Record, State, Terms};
-use crate::error::{Context, Error, Result, lock};
+use super::close;
+use super::context::RequestContext;
+use crate::error::{Context, Error, Result};
 use crate::gate::Gate;
-use crate::{ids, workspace};
+use crate::grant::{CompiledGrant, Grant, hash_of, new_token};
+use crate::workspace;
 
 pub struct Opened {
     pub grant: Arc<Grant>,
@@ -21,172 +24,137 @@ pub struct Opened {
     pub notes: Vec<String>,
 }
 
-impl Gate {
-    /// Makes a grant that lasts until it is closed.
-    pub fn open_grant(&self, spec: GrantSpec, caller: &Caller) -> Result<Opened> {
-        let opened = self.draft_grant(spec, caller, State::Open)?;
-        self.expire_grants();
-        let (grant, terms) = (&opened.grant, opened.grant.terms());
-        let _admission = lock(&self.grants.admission);
-        self.refuse_overlap(grant, &terms)?;
-        let mut entry = Entry { authority: Some(terms.authority().clone()), ..grant.entry(Kind::Grant) };
-        entry.detail.insert("token_id".into(), portero_ledger::token_id(&opened.token).into());
-        self.record(entry)?;
-        grant.update(|_| ())?;
-        self.grants.insert(grant.clone());
-        Ok(opened)
-    }
-
-    /// Checks `spec` as `open_grant` would, and stores nothing. `state` is `Once` for a grant that one
-    /// request uses, which needs no surface of its own.
-    pub fn draft_grant(&self, spec: GrantSpec, caller: &Caller, state: State) -> Result<Opened> {
-        let root = workspace::locate(caller, &self.home)?;
-        let mut notes = Vec::new();
-        let policy = self.policy(Some(&root), &mut notes)?;
-        let name = spec.name.clone();
-        let authority = self.vet_spec(spec, caller, (&root, &policy), state, &mut notes)?;
-        let token = new_token()?;
-        let record = Record {
-            id: format!("g-{}", lock(&self.grant_numbers).next().cannot("number the grant")?),
-            token_hash: hash_of(&token),
-            agent_token_hash: None,
-            name,
-            state,
-            workspace: text_of(&root),
-            authority,
-            tier: caller.tier,
-            env: caller
-                .env
-                .iter()
-                .map(|(name, value)| (name.clone(), crate::net::without_password(name, value)))
-                .filter(|(name, value)| is_storable(&policy, name, value))
-                .collect(),
-        };
-        let grant = Grant { parent_env: caller.variables(), ..self.grants.make(Terms::new(record)?) };
-        Ok(Opened { grant: grant.into(), token, notes })
-    }
-
-    /// The authority that `spec` gives in a workspace, if a grant may have it.
-    pub fn vet_spec(
-        &self,
-        spec: GrantSpec,
-        caller: &Caller,
-        (root, policy): (&Path, &Policy),
-        state: State,
-        notes: &mut Vec<String>,
-    ) -> Result<Authority> {
-        if spec.authority.role.is_empty() {
-            let roles = crate::words::list(policy.roles().keys());
-            return Err(Error::usage(format!("no role: give --role, one of {roles}")));
+/// Admits a request that carries a token or grant flags.
+pub fn admit<'g>(gate: &'g Gate, access: Access, caller: &Caller) -> Result<RequestContext<'g>> {
+    match access {
+        Access::Token(token) => {
+            RequestContext::for_subagent(gate, gate.grants.by_token(&token)?, caller, Vec::new())
         }
-        let role = policy.role(&spec.authority.role).map_err(Error::usage)?;
-        let needs_surface = state != State::Once || spec.task.is_some();
-        let authority = read_spec(spec, caller, root, policy, notes)?;
-        if role.writes == Writes::Surface
-            && authority.surface.is_empty()
-            && authority.outputs.is_empty()
-            && needs_surface
+        Access::Once(spec) => {
+            let opened = draft(gate, *spec, caller, GrantState::Once)?;
+            RequestContext::for_subagent(gate, opened.grant, caller, opened.notes)
+        }
+    }
+}
+
+/// Makes a grant that lasts until it is closed.
+pub fn open(gate: &Gate, spec: GrantSpec, caller: &Caller) -> Result<Opened> {
+    let opened = draft(gate, spec, caller, GrantState::Open)?;
+    close::expire_idle(gate);
+    let (grant, compiled) = (&opened.grant.clone(), opened.grant.compiled());
+    let _admission = lock(&grant.workspace.admission);
+    refuse_overlap(gate, grant, &compiled)?;
+    let mut entry = Entry { authority: Some(compiled.authority().clone()), ..grant.entry(Kind::Grant) };
+    entry.detail.insert("token_id".into(), portero_ledger::token_id(&opened.token).into());
+    gate.record(entry)?;
+    grant.update(|_| ())?;
+    gate.grants.insert(grant.clone());
+    Ok(opened)
+}
+
+/// Checks `spec` as `open` would, and stores nothing. `state` is `Once` for a grant that one
+/// request uses, which needs no surface of its own.
+fn draft(gate: &Gate, spec: GrantSpec, caller: &Caller, state: GrantState) -> Result<Opened> {
+    let root = workspace::locate(caller, &gate.home)?;
+    let mut notes = Vec::new();
+    let policy = gate.policy(Some(&root), &mut notes)?;
+    let name = spec.name.clone();
+    let authority = vet_spec(gate, spec, caller, (&root, &policy), state, &mut notes)?;
+    let token = new_token()?;
+    let record = GrantRecord {
+        id: gate.store.next_grant().cannot("number the grant")?,
+        token_hash: hash_of(&token),
+        agent_token_hash: None,
+        name,
+        state,
+        workspace: text_of(&root),
+        authority,
+        tier: caller.tier,
+        env: caller
+            .env
+            .iter()
+            .map(|(name, value)| (name.clone(), crate::net::without_password(name, value)))
+            .filter(|(name, value)| is_storable(&policy, name, value))
+            .collect(),
+    };
+    let mut grant = gate.grants.make(record)?;
+    grant.parent_env = caller.variables();
+    Ok(Opened { grant: grant.into(), token, notes })
+}
+
+/// The authority that `spec` gives in a workspace, if a grant may have it.
+pub fn vet_spec(
+    gate: &Gate,
+    spec: GrantSpec,
+    caller: &Caller,
+    (root, policy): (&Path, &Policy),
+    state: GrantState,
+    notes: &mut Vec<String>,
+) -> Result<Authority> {
+    if spec.authority.role.is_empty() {
+        let roles = crate::words::list(policy.roles().keys());
+        return Err(Error::usage(format!("no role: give --role, one of {roles}")));
+    }
+    let role = policy.role(&spec.authority.role).map_err(Error::usage)?;
+    let needs_surface = state != GrantState::Once || spec.task.is_some();
+    let authority = read_spec(spec, caller, root, policy, notes)?;
+    if role.writes == Writes::Surface
+        && authority.surface.is_empty()
+        && authority.outputs.is_empty()
+        && needs_surface
+    {
+        notes.push(format!(
+            "a {} needs a surface: give --surface, or a task like this one:\n  {}",
+            authority.role,
+            task::TEMPLATE.trim_end().replace('\n', "\n  ")
+        ));
+        return Err(Error::usage(notes.join("\n")));
+    }
+    vet(gate, policy, &authority, caller.tier).map(|()| authority)
+}
+
+pub fn vet(gate: &Gate, policy: &Policy, authority: &Authority, tier: Option<Tier>) -> Result<()> {
+    validate(policy, authority).map_err(Error::usage)?;
+    crate::net::vet(policy, authority, &gate.home, tier.or(gate.executor.known_tier()))
+}
+
+/// Is refused if another worker has taken part of its surface meanwhile.
+pub fn reopen(gate: &Gate, grant: &Grant) -> Result<()> {
+    let _admission = lock(&grant.workspace.admission);
+    if grant.state() == GrantState::Ended {
+        refuse_overlap(gate, grant, &grant.compiled())?;
+        grant.update(|record| record.state = GrantState::Open)?;
+        grant.touch();
+    }
+    Ok(())
+}
+
+/// Refuses `compiled` for `grant` if another open grant of its workspace could edit the same path.
+pub fn refuse_overlap(gate: &Gate, grant: &Grant, compiled: &CompiledGrant) -> Result<()> {
+    for other in gate.grants.all() {
+        let theirs = other.compiled();
+        if other.id != grant.id
+            && theirs.record.state == GrantState::Open
+            && other.workspace.root == grant.workspace.root
+            && let Some((ours, entry)) = compiled.surface.overlap(&theirs.surface)
         {
-            notes.push(format!(
-                "a {} needs a surface: give --surface, or a task like this one:\n  {}",
-                authority.role,
-                task::TEMPLATE.trim_end().replace('\n', "\n  ")
-            ));
-            return Err(Error::usage(notes.join("\n")));
-        }
-        self.vet(policy, &authority, caller).map(|()| authority)
-    }
-
-    fn vet(&self, policy: &Policy, authority: &Authority, caller: &Caller) -> Result<()> {
-        validate(policy, authority).map_err(Error::usage)?;
-        crate::net::vet(policy, authority, &self.home, caller.tier.or(self.known_tier()))
-    }
-
-    /// Adds `spec` to a grant's authority, on the record with `corrections`. Gives what was added.
-    pub fn widen_grant(
-        &self,
-        grant: &Grant,
-        mut spec: GrantSpec,
-        corrections: u32,
-        caller: &Caller,
-        notes: &mut Vec<String>,
-    ) -> Result<Authority> {
-        let mut record = grant.terms().record.clone();
-        if !spec.authority.role.is_empty() && spec.authority.role != record.authority.role {
-            return Err(Error::usage("a grant keeps its role; make a new grant for another"));
-        }
-        spec.authority.role.clone_from(&record.authority.role);
-        let policy = self.policy(Some(&grant.workspace.root), notes)?;
-        let name = spec.name.clone();
-        let more = read_spec(spec, caller, &grant.workspace.root, &policy, notes)?;
-        record.authority.widen(more.clone());
-        self.vet(&policy, &record.authority, &Caller { tier: record.tier, ..Caller::default() })?;
-        let _admission = lock(&self.grants.admission);
-        self.refuse_overlap(grant, &Terms::new(Record { authority: more.clone(), ..record })?)?;
-        let mut entry = Entry { authority: Some(more.clone()), ..grant.entry(Kind::Amend) };
-        entry.detail.extend((corrections > 0).then(|| ("corrections".into(), corrections.into())));
-        self.record(entry)?;
-        grant.update(|record| {
-            record.authority.widen(more.clone());
-            record.name = name.or(record.name.take());
-        })?;
-        Ok(more)
-    }
-
-    /// Its subagent has stopped: its surface is free for others, and it runs nothing until reopened.
-    pub fn suspend_grant(&self, grant: &Grant) -> Result<()> {
-        if grant.state() == State::Open {
-            self.settle_edits(grant, true)?;
-            grant.update(|record| record.state = State::Ended)?;
-            grant.rest();
-        }
-        Ok(())
-    }
-
-    /// Is refused if another worker has taken part of its surface meanwhile.
-    pub fn reopen_grant(&self, grant: &Grant) -> Result<()> {
-        let _admission = lock(&self.grants.admission);
-        if grant.state() == State::Ended {
-            self.refuse_overlap(grant, &grant.terms())?;
-            grant.update(|record| record.state = State::Open)?;
-            grant.touch();
-        }
-        Ok(())
-    }
-
-    /// Refuses `terms` for `grant` if another open grant of its workspace could edit the same path.
-    pub fn refuse_overlap(&self, grant: &Grant, terms: &Terms) -> Result<()> {
-        for other in self.grants.all() {
-            let theirs = other.terms();
-            if other.id != grant.id
-                && theirs.record.state == State::Open
-                && other.workspace.root == grant.workspace.root
-                && let Some((ours, entry)) = terms.surface.overlap(&theirs.surface)
-            {
-                let name =
-                    theirs.record.name.as_ref().map(|name| format!(" ({})", portero_policy::visible(name)));
-                return Err(Error::refused(format!(
-                    "the surface `{ours}` overlaps `{entry}` of the open worker grant {id}{}. Narrow it, wait for that \
+            let name =
+                theirs.record.name.as_ref().map(|name| format!(" ({})", portero_policy::visible(name)));
+            return Err(Error::refused(format!(
+                "the surface `{ours}` overlaps `{entry}` of the open worker grant {id}{}. Narrow it, wait for that \
                      worker, or end it with `portero close --grant {id}`.",
-                    name.unwrap_or_default(),
-                    id = other.id,
-                )));
-            }
+                name.unwrap_or_default(),
+                id = other.id,
+            )));
         }
-        Ok(())
     }
+    Ok(())
 }
 
-impl Grant {
-    /// A token for the subagent that takes this grant. The parent's is stored nowhere.
-    pub fn second_token(&self) -> Result<String> {
-        let token = new_token()?;
-        self.update(|record| record.agent_token_hash = Some(hash_of(&token))).map(|()| token)
-    }
-}
-
-fn new_token() -> Result<String> {
-    Ok(format!("pt_{}", ids::random().cannot("make a token")?))
+/// A token for the subagent that takes `grant` by its name. The parent's is stored nowhere.
+pub fn second_token(grant: &Grant) -> Result<String> {
+    let token = new_token()?;
+    grant.update(|record| record.agent_token_hash = Some(hash_of(&token))).map(|()| token)
 }
 
 fn is_storable(policy: &Policy, name: &str, value: &str) -> bool {
@@ -196,7 +164,7 @@ fn is_storable(policy: &Policy, name: &str, value: &str) -> bool {
 }
 
 /// The flags' authority, with what the task adds.
-fn read_spec(
+pub fn read_spec(
     spec: GrantSpec,
     caller: &Caller,
     root: &Path,

@@ -1,10 +1,11 @@
 //! Refusals that teach: what was refused, by which rule, that nothing changed, and what to do next.
 
 use portero_policy::{Next, Refusal, Surface, shell, visible};
+use portero_store::Hold;
+use portero_tree::{Objection, Rule};
 
-use crate::change::Objection;
-use crate::grant::{Grant, Held};
-use crate::words::{excerpt, list};
+use crate::grant::Grant;
+use crate::words::{self, excerpt, list};
 
 const ASK: &str = "if the task needs it, return status: interaction_required with these options:";
 const SPENT: &str = "stop editing and return status: partial, with the failing check under validation.";
@@ -34,11 +35,7 @@ impl Denial {
             _ if self.rule == "corrections" => extend(grant),
             Next::Amend(flags) => {
                 let flags = visible(&portero_ledger::redact(&shell::join(flags)));
-                let how = if grant.is_lasting() {
-                    format!("portero amend --grant {}", grant.id)
-                } else {
-                    "run it again with".into()
-                };
+                let how = how_to_widen(grant);
                 format!("{ASK}\n  approve: {how} {flags}\n  decline: go on without it")
             }
             Next::AskParent => format!(
@@ -67,11 +64,24 @@ impl From<Refusal> for Denial {
 
 impl From<Objection> for Denial {
     fn from(objection: Objection) -> Self {
-        let next = match objection.rule.as_str() {
-            "surface" => Next::Amend(vec!["--surface".into(), Surface::literal(&objection.path)]),
+        let next = match objection.rule {
+            Rule::Surface => Next::Amend(vec!["--surface".into(), Surface::literal(&objection.path)]),
             _ => Next::AskParent,
         };
-        Self { what: format!("{} {}", objection.path, objection.reason), rule: objection.rule, next }
+        Self {
+            what: format!("{} {}", objection.path, objection.reason),
+            rule: objection.rule.to_string(),
+            next,
+        }
+    }
+}
+
+/// The words to put before the flags that would allow something.
+pub fn how_to_widen(grant: &Grant) -> String {
+    if grant.is_lasting() {
+        format!("portero amend --grant {}", grant.id)
+    } else {
+        "run it again with".into()
     }
 }
 
@@ -82,13 +92,11 @@ fn extend(grant: &Grant) -> String {
     )
 }
 
-pub fn teach_hold(held: &Held, grant: &Grant) -> String {
-    let (id, mut lines) = (&held.id, Vec::new());
-    let mut reasons: Vec<(&str, &str)> =
-        held.objections.iter().map(|one| (&*one.rule, &*one.reason)).collect();
+/// `aftermath` is what a failed landing of the changes could not take back.
+pub fn teach_hold(held: &Hold, grant: &Grant, aftermath: &[String]) -> String {
+    let (id, left, mut lines) = (held.id, words::aftermath(aftermath), Vec::new());
     let mut seen = std::collections::HashSet::new();
-    reasons.retain(|reason| seen.insert(*reason));
-    for (rule, reason) in &reasons {
+    for Objection { rule, reason, .. } in held.objections.iter().filter(|one| seen.insert(&one.reason)) {
         let mut paths =
             held.objections.iter().filter(|one| one.reason == *reason).map(|one| &one.path).peekable();
         let first = paths.next().map(ToString::to_string).unwrap_or_default();
@@ -97,17 +105,17 @@ pub fn teach_hold(held: &Held, grant: &Grant) -> String {
         } else {
             String::new()
         };
-        lines.push(format!("held {id}: {first} {reason}{others} (rule {rule}). Nothing was changed."));
+        lines.push(format!("held {id}: {first} {reason}{others} (rule {rule}). {left}"));
     }
     lines.push(match held.objections.first() {
-        Some(first) if first.rule == "corrections" => extend(grant),
-        Some(first) if first.rule == "conflict" => "read the file again, and repeat your change on what is there now.".into(),
-        Some(first) if !first.can_be_approved() => format!(
+        Some(first) if first.rule == Rule::Corrections => extend(grant),
+        Some(first) if first.rule == Rule::Conflict => "read the file again, and repeat your change on what is there now.".into(),
+        Some(first) if !first.rule.can_be_approved() => format!(
             "no approval can land this; repeat the command without that change.\n{ASK}\n  approve: ask the parent to \
              make that change itself\n  decline: portero decline {id}"
         ),
         _ => {
-            let paths = list(held.steps.iter().map(|step| &step.path));
+            let paths = list(held.changes.iter().map(|change| &change.path));
             format!("{ASK}\n  approve: portero approve {id}    (lands {paths})\n  decline: portero decline {id}")
         }
     });

@@ -1,55 +1,61 @@
-//! What the parent can look at: `status`, `diff`, and the facts for `doctor`.
+//! `status`: the grants, what they have landed, and what waits.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
-use portero_policy::{RelPath, SecretName, Writes, visible};
-use portero_protocol::{Caller, Done, GrantStatus, HeldStatus, Inspection, Status};
+use portero_policy::visible;
+use portero_protocol::{Caller, Done, GrantStatus, HeldStatus, Status};
+use portero_store::Hold;
+use portero_tree::summaries;
 
-use crate::change::{self, Source, diff};
+use super::{close, edits, target};
+use crate::changes::log;
 use crate::error::{Context, Result};
 use crate::gate::Gate;
-use crate::grant::{Grant, Held};
 use crate::words::{excerpt, list};
-use crate::workspace;
-
-/// The grant that is asked for; else those of the caller's workspace; outside any workspace, all.
-fn grants(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Vec<Arc<Grant>>> {
-    if wanted.is_some() {
-        return Ok(vec![gate.target(wanted, caller)?]);
-    }
-    let root = workspace::locate(caller, &gate.home).ok();
-    let (here, elsewhere): (Vec<_>, _) =
-        gate.grants.all().into_iter().partition(|grant| Some(&grant.workspace.root) == root.as_ref());
-    Ok(if root.is_some_and(|root| !here.is_empty() || workspace::git::folder_of(&root).is_some()) {
-        here
-    } else {
-        elsewhere
-    })
-}
 
 pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done> {
-    gate.expire_grants();
-    let mut status = Status::default();
-    for grant in grants(gate, wanted, caller)? {
-        gate.settle_edits(&grant, false)?;
-        let record = grant.terms().record.clone();
+    close::expire_idle(gate);
+    let (mut status, mut notes) = (Status::default(), Vec::new());
+    let grants = target::shown(gate, wanted, caller)?;
+    for grant in &grants {
+        // One grant's trouble does not hide the others.
+        let landed = edits::settle_finished(gate, grant).and_then(|()| grant.edits());
+        let landed =
+            landed.inspect_err(|error| notes.push(format!("{}: {error}", grant.id))).unwrap_or_default();
+        let record = grant.compiled().record.clone();
         status.grants.push(GrantStatus {
             state: format!("{:?}", record.state).to_lowercase(),
             workspace: grant.workspace.root.to_string_lossy().into(),
-            landed: change::changes(&grant.landed()?.steps),
-            id: record.id,
+            landed: log::summaries(&landed),
+            id: record.id.to_string(),
             name: record.name,
             authority: record.authority,
         });
     }
-    for Held { id, grant, command, steps, objections } in gate.holds.all()? {
-        if status.grants.iter().any(|shown| shown.id == grant) {
-            let rule = objections.into_iter().next().map(|first| first.rule).unwrap_or_default();
-            status.held.push(HeldStatus { id, grant, command, rule, changes: change::changes(&steps) });
+    let holds = gate.store.hold_ids().cannot("list the held changes")?;
+    for (id, grant) in
+        holds.into_iter().filter(|(_, holder)| grants.binary_search_by_key(holder, |grant| grant.id).is_ok())
+    {
+        match gate.store.hold(id) {
+            Ok(hold) => {
+                status.held.extend(hold.map(|Hold { command, changes, objections, .. }| HeldStatus {
+                    id: id.to_string(),
+                    grant: grant.to_string(),
+                    command,
+                    rule: objections.first().map(|first| first.rule.to_string()).unwrap_or_default(),
+                    changes: summaries(&changes),
+                }))
+            }
+            Err(error) => notes.push(format!("cannot read the held request {id}: {error}")),
         }
     }
-    Ok(Done { text: describe(&status), ..Done::data(&status) })
+    let (reports, dir) = gate.store.damage_reports();
+    let has_damage = !reports.is_empty();
+    notes.extend(reports.iter().map(|report| visible(report)));
+    notes.extend(
+        has_damage.then(|| format!("once you need nothing that was set aside, remove {}", dir.display())),
+    );
+    Ok(Done { text: describe(&status), notes, ..Done::data(&status) })
 }
 
 fn describe(status: &Status) -> String {
@@ -93,49 +99,4 @@ fn describe(status: &Status) -> String {
         text += "look with `portero diff ID`; decide with `portero approve ID` or `portero decline ID`\n";
     }
     text
-}
-
-pub fn diff(gate: &Gate, wanted: Option<&str>, request: Option<&str>, caller: &Caller) -> Result<Done> {
-    let is_request = |id: &&str| id.starts_with("r-") && crate::ids::number(id).is_some();
-    let held =
-        request.filter(is_request).or(wanted.filter(is_request)).map(|id| gate.holds.get(id)).transpose()?;
-    let wanted = held.as_ref().map(|held| held.grant.as_str()).or(request).or(wanted);
-    let mut text = String::new();
-    for grant in grants(gate, wanted, caller)? {
-        gate.settle_edits(&grant, false)?;
-        let call = gate.look(grant, Vec::new())?;
-        let (mut steps, mut blobs, mut private) = (call.grant.landed()?.steps, call.grant.blobs(), None);
-        if let Some(held) = &held {
-            (steps, blobs) = (held.steps.clone(), gate.holds.blobs(&held.id));
-        } else if let Some(view) = call.grant.used_view().filter(|_| call.role.writes == Writes::Copy) {
-            private = view.private(call.now.time).cannot("read the copy")?;
-            steps = view.edits();
-        }
-        let mut sources = vec![Source::Blobs(&blobs), Source::Tree(call.root())];
-        sources.extend(private.as_ref().map(|private| Source::Tree(&private.dir)));
-        let is_secret =
-            |path: &RelPath| call.now.secrets.hides(path) || call.policy.secret_name(path) == SecretName::Yes;
-        text += &diff::render(&steps, &sources, is_secret);
-    }
-    Ok(Done::text(text))
-}
-
-pub fn inspect(gate: &Gate, caller: &Caller) -> Result<Done> {
-    let workspace = gate.grants.workspace(workspace::locate(caller, &gate.home)?);
-    let policy = gate.policy(Some(&workspace.root), &mut Vec::new())?;
-    let home = std::path::PathBuf::from(caller.variable("HOME").unwrap_or_default());
-    let now = workspace.refresh(&policy, &home)?;
-    let mut ignores = workspace.ignores(&policy, &home);
-    Ok(Done::data(&Inspection {
-        workspace: workspace.root.to_string_lossy().into(),
-        secrets: now.secrets.paths().len(),
-        tracked_secrets: now
-            .secrets
-            .paths()
-            .iter()
-            .filter(|path| ignores.is_tracked(path).unwrap_or(false))
-            .cloned()
-            .collect(),
-        watched: now.watched,
-    }))
 }

@@ -1,6 +1,6 @@
 //! One connection: who is asking, whether they may, and which part of the daemon answers.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use portero_policy::Runs;
@@ -11,12 +11,14 @@ use portero_protocol::{
 use serde::Deserialize;
 
 use super::Server;
-use crate::call::Call;
-use crate::error::{Error, Result};
-use crate::ops::{decide, explain, show};
-use crate::run::{self, Order};
+use crate::cancel::Cancel;
+use crate::error::{Context, Error, Result};
+use crate::requests::context::RequestContext;
+use crate::requests::run::{self, RunRequest};
+use crate::requests::{
+    agents, amend, approve, close, diff, explain, grant, handoff, inspect, status, target, tools, undo,
+};
 use crate::tally::Tally;
-use crate::{agents, handoff, tools};
 
 /// Below this many requests at once, the policy's limit is not even looked up.
 const FEW_REQUESTS: u32 = 2;
@@ -39,12 +41,15 @@ impl Server {
             },
             Err(error) => error.into(),
         };
-        drop((active, next.as_mut().map(|call| call.busy.take())));
+        drop((active, next.as_mut().map(|context| (context.busy.take(), context.cancel.client.take()))));
         let _ = client.send(&reply, &[]);
         drop(client);
-        if let Some(mut call) = next.filter(|call| call.role.runs != Runs::Nothing) {
-            call.remains.clear();
-            call.prepare();
+        if matches!(reply, Reply::Error { .. }) {
+            self.stop_if_damaged();
+        }
+        if let Some(mut context) = next.filter(|context| context.role.runs != Runs::Nothing) {
+            context.remains.clear();
+            run::prepare_next(&context);
         }
     }
 
@@ -62,12 +67,15 @@ impl Server {
         let is_newer =
             v > VERSION || release.as_deref().is_some_and(|theirs| numbers(theirs) > numbers(RELEASE));
         let parsed = serde_json::from_slice::<Envelope>(&line);
+        let is_about_this_daemon =
+            matches!(&parsed, Ok(Envelope { request: Request::Stop {} | Request::Ping {}, .. }));
         if matches!(&parsed, Ok(Envelope { request: Request::Stop {}, .. })) && socket == Socket::Control {
             return Ok(parsed.ok());
         }
-        let is_replaced = self.gate.exe.metadata().is_ok_and(|meta| Some(meta.ino()) != self.program);
+        let is_replaced = !is_about_this_daemon
+            && self.gate.executor.exe.metadata().is_ok_and(|meta| Some(meta.ino()) != self.program);
         let is_alone = self.active.iter().map(Tally::count).sum::<u32>() == 1;
-        if self.gate.is_stopping() || is_replaced && release.is_some() && is_alone {
+        if self.cancel.is_stopping() || is_replaced && release.is_some() && is_alone {
             self.stop.notify_one();
             return Ok(None);
         }
@@ -94,49 +102,56 @@ impl Server {
         Ok(Some(envelope))
     }
 
-    /// `next` gets the call of a grant whose next command is worth preparing for.
+    /// `next` gets the context of a grant whose next command is worth preparing for.
     fn answer<'g>(
         &'g self,
         envelope: Envelope,
         client: &mut Connection,
-        next: &mut Option<Call<'g>>,
+        next: &mut Option<RequestContext<'g>>,
     ) -> Result<Done> {
         let (gate, caller) = (&self.gate, &envelope.caller);
+        let connection = client.as_fd().try_clone_to_owned().cannot("watch the connection")?;
+        let cancel = Cancel { client: Some(connection.into()), ..self.cancel.clone() };
+        let admit = |access| {
+            let mut context = grant::admit(gate, access, caller)?;
+            context.cancel = cancel.clone();
+            Ok::<_, Error>(context)
+        };
+        let named = |wanted: Option<String>| target::one(gate, wanted.as_deref(), caller);
         match envelope.request {
-            Request::Run(request) => {
-                let (text, stdio) = (run::text_of(request.command)?, descriptors(client)?);
-                let order = Order { caller, text, timeout_ms: request.timeout_ms, mode: request.mode, stdio };
-                run::serve(next.insert(gate.admit(request.grant, caller)?), &order, client)
+            Request::Run(run) => {
+                let (text, stdio) = (run::text_of(run.command)?, descriptors(client)?);
+                let request = RunRequest { caller, text, timeout_ms: run.timeout_ms, mode: run.mode, stdio };
+                run::run(next.insert(admit(run.grant)?), &request, client)
             }
             Request::Tool { grant, tool } => {
                 let [output] = descriptors(client)?;
-                tools::serve(&mut gate.admit(grant, caller)?, tool, output)
+                tools::serve(&mut admit(grant)?, tool, output)
             }
             Request::Explain { grant, command } => {
-                Ok(explain::explain(&mut gate.admit(grant, caller)?, &run::text_of(command)?))
+                Ok(explain::explain(&mut admit(grant)?, &run::text_of(command)?))
             }
-            Request::Handoff { grant, text } => {
-                handoff::serve(gate, gate.target(grant.as_deref(), caller)?, text.as_deref())
-            }
+            Request::Handoff { grant, text } => handoff::serve(gate, named(grant)?, text.as_deref()),
             Request::Grant(spec) => {
-                let opened = gate.open_grant(*spec, caller)?;
+                let opened = grant::open(gate, *spec, caller)?;
                 let data = serde_json::json!({ "id": opened.grant.id, "token": opened.token });
                 let _ = client.send(&Reply::Notice(opened.notes.join("\n")), &[]);
                 self.warm_up(opened.grant, caller);
                 Ok(Done { data, ..Done::text(opened.token + "\n") })
             }
             Request::Amend { grant, spec, corrections } => {
-                decide::amend(gate, gate.target(grant.as_deref(), caller)?, *spec, corrections, caller)
+                amend::amend(gate, named(grant)?, *spec, corrections, caller)
             }
-            Request::Status { grant } => show::status(gate, grant.as_deref(), caller),
+            Request::Status { grant } => status::status(gate, grant.as_deref(), caller),
             Request::Diff { grant, request } => {
-                show::diff(gate, grant.as_deref(), request.as_deref(), caller)
+                diff::diff(gate, grant.as_deref(), request.as_deref(), caller)
             }
-            Request::Undo { grant } => decide::undo(gate, &*gate.target(grant.as_deref(), caller)?),
-            Request::Close { grant } => decide::close(gate, &*gate.target(grant.as_deref(), caller)?),
-            Request::Approve { id } => decide::approve(gate, &id),
-            Request::Decline { id } => decide::decline(gate, &id),
-            Request::Inspect {} => show::inspect(gate, caller),
+            Request::Undo { request: Some(id), .. } => undo::undo_request(gate, &id, cancel),
+            Request::Undo { grant, request: None } => undo::undo_grant(gate, named(grant)?, cancel),
+            Request::Close { grant } => close::close(gate, &*named(grant)?),
+            Request::Approve { id } => approve::approve(gate, &id, cancel),
+            Request::Decline { id } => approve::decline(gate, &id),
+            Request::Inspect {} => inspect::inspect(gate, caller),
             Request::Agent(request) => agents::serve(gate, *request, caller),
             Request::Ping {} => {
                 let (pid, grants) = (std::process::id(), gate.grants.all().len());
@@ -152,10 +167,10 @@ impl Server {
 
     /// Scans the workspace and makes the sandbox now, so that the subagent's first command need not.
     fn warm_up(&self, grant: std::sync::Arc<crate::grant::Grant>, caller: &Caller) {
-        if let Ok(call) = self.gate.call(grant, caller, Vec::new())
-            && call.role.runs != Runs::Nothing
+        if let Ok(context) = RequestContext::for_subagent(&self.gate, grant, caller, Vec::new())
+            && context.role.runs != Runs::Nothing
         {
-            call.prepare();
+            run::prepare_next(&context);
         }
     }
 }

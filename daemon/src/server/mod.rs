@@ -10,21 +10,23 @@ use std::time::Duration;
 use std::{env, fs, io};
 
 use portero_protocol::{Connection, Home, Socket};
+use portero_tree::clock;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::clock;
+use crate::cancel::Cancel;
 use crate::error::{Context, Result};
 use crate::gate::Gate;
+use crate::requests::close;
 use crate::tally::Tally;
 
 /// How long a client may take over each piece of its request, or of the reply.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
 /// After this long without a request, sandboxes and watches are given back.
-const REST_AFTER_MS: u64 = 30 * 60_000;
+const RELEASE_AFTER_MS: u64 = 30 * 60_000;
 /// No policy lets more requests run at once.
 const MOST_THREADS: usize = 4096;
 /// Room to recurse through the deepest tree that a path can name. Only what is used takes memory.
@@ -41,9 +43,10 @@ struct Server {
     gate: Gate,
     /// The requests being served on the gate socket and on the control socket.
     active: [Tally; 2],
-    /// Those, and the ones that tidy up after their reply.
+    /// Threads still running, including those that clean up after replying.
     threads: Tally,
     stop: Notify,
+    cancel: Cancel,
     /// The inode of this program's file at the start.
     program: Option<u64>,
 }
@@ -70,6 +73,7 @@ fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
         active: Default::default(),
         threads: Tally::default(),
         stop: Notify::new(),
+        cancel: Cancel::default(),
         program,
     });
     let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -93,10 +97,10 @@ fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
             tasks.spawn(accept(server.clone(), listener.cannot("listen")?, socket));
             own_files.extend(is_own.then(|| home.socket(socket)));
         }
-        tasks.spawn(keep_house(server.clone()));
+        tasks.spawn(maintain(server.clone()));
         ready();
         server.stop.notified().await;
-        server.gate.stopping.store(true, Ordering::SeqCst);
+        server.cancel.stopping.store(true, Ordering::SeqCst);
         own_files.iter().for_each(|file| drop(fs::remove_file(file)));
         // Whoever connected a moment ago is told to come again, not cut off.
         tokio::time::sleep(Duration::from_millis(1)).await;
@@ -107,7 +111,7 @@ fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
             }
         };
         let _ = timeout(CLIENT_PATIENCE, drained).await;
-        Ok(())
+        Result::<()>::Ok(())
     })?;
     runtime.shutdown_background();
     server.gate.shut_down();
@@ -144,16 +148,37 @@ async fn greet(server: Arc<Server>, stream: UnixStream, socket: Socket) -> io::R
     Ok(())
 }
 
-async fn keep_house(server: Arc<Server>) {
-    loop {
-        let worker = server.clone();
-        let chores = spawn_blocking(move || {
-            worker.gate.expire_grants();
-            worker.gate.spare_cell.clear();
-            worker.gate.grants.rest_unused_since(clock::now_ms().saturating_sub(REST_AFTER_MS));
-            portero_sandbox::release_memory();
+impl Server {
+    /// Once a minute. `minute` counts from the start.
+    fn do_upkeep(&self, minute: u64) {
+        let gate = &self.gate;
+        close::expire_idle(gate);
+        gate.executor.drop_spare();
+        gate.grants.release_unused_since(clock::now_ms().saturating_sub(RELEASE_AFTER_MS));
+        let collect = || gate.store.collect(gate.retention()?).cannot("collect old contents");
+        let collected = if minute.is_multiple_of(60) { collect() } else { Ok(()) };
+        let maintained = gate.store.maintain().cannot("maintain the store");
+        collected.and(maintained).unwrap_or_else(|error| tracing::warn!("{error}"));
+        self.stop_if_damaged();
+        portero_sandbox::release_memory();
+    }
+
+    /// The next daemon sets a damaged database aside, which none can while it uses it.
+    fn stop_if_damaged(&self) {
+        if self.gate.store.is_damaged() {
+            self.stop.notify_one();
+        }
+    }
+}
+
+async fn maintain(server: Arc<Server>) {
+    for minute in 0.. {
+        let (worker, thread) = (server.clone(), server.threads.add());
+        let upkeep = spawn_blocking(move || {
+            worker.do_upkeep(minute);
+            drop(thread);
         });
-        let _ = chores.await;
+        let _ = upkeep.await;
         tokio::time::sleep(Duration::from_secs(60)).await;
         // With its state removed, no client could reach this daemon to stop it.
         if !server.gate.home.lock().exists() {

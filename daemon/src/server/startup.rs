@@ -13,8 +13,8 @@ use rustix::process::{
     PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, getpid, getrlimit, pidfd_getfd, pidfd_open, setrlimit,
 };
 
-use crate::disk;
 use crate::error::{Context, Error, Result};
+use portero_tree::disk;
 
 /// Leaves the caller's session and signal mask, and closes its stray descriptors, which would keep its pipes open.
 pub fn detach() {
@@ -36,7 +36,7 @@ pub fn settle_in() {
 }
 
 fn own_folder(dir: &Path) -> Result<()> {
-    let meta = disk::private_folder(dir)
+    let meta = disk::private_dir(dir)
         .and_then(|()| dir.metadata())
         .cannot(format_args!("make {}", dir.display()))?;
     if meta.uid() != rustix::process::geteuid().as_raw() {

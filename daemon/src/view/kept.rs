@@ -1,14 +1,15 @@
 //! Which paths a view keeps for itself, and when the workspace wins them back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use portero_policy::RelPath;
+use portero_tree::clock::{FileTime, changed_at};
+use portero_tree::{ChangeSet, Next, PathChange, Root, walk};
 use serde::{Deserialize, Serialize};
 
-use crate::change::{Root, Sorted, Step};
-use crate::clock::{FileTime, changed_at};
-use crate::disk;
 use crate::workspace::Changed;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -16,11 +17,14 @@ pub struct Kept {
     /// Each stands for everything beneath it.
     pub tops: BTreeMap<RelPath, Top>,
     /// How a verifier's copy differs from the workspace, by-products aside.
-    pub edits: BTreeMap<RelPath, Step>,
+    pub edits: BTreeMap<RelPath, PathChange>,
     /// The workspace's changes before this time have been dealt with.
     pub since: FileTime,
     /// No less than the disk that all this takes.
     pub bytes: u64,
+    /// Counts the calls of [`Kept::add`].
+    #[serde(skip)]
+    version: u64,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -29,6 +33,8 @@ pub struct Top {
     existed: bool,
     /// It equals the workspace's, so losing it is no news.
     is_same: bool,
+    #[serde(skip)]
+    version: u64,
 }
 
 impl Kept {
@@ -36,24 +42,37 @@ impl Kept {
         !self.tops.is_empty() && path.ancestors().any(|above| self.tops.contains_key(above))
     }
 
+    /// The topmost kept path that is `path` or holds it.
+    pub fn top_of(&self, path: &RelPath) -> Option<RelPath> {
+        path.descent().find(|above| self.tops.contains_key(above))
+    }
+
+    /// Changes whenever something at, above or beneath `path` is taken over or forgotten.
+    pub fn version_of(&self, path: &RelPath) -> Option<u64> {
+        let above = path.ancestors().filter_map(|above| self.tops.get(above));
+        let beneath = self.tops.range::<RelPath, _>(path..).take_while(|(top, _)| top.starts_with(path));
+        above.chain(beneath.map(|(_, top)| top)).map(|top| top.version).reduce(u64::wrapping_add)
+    }
+
     /// Takes over what a command left, and gives the topmost paths to keep. A verifier keeps everything.
-    pub fn add(&mut self, sorted: &Sorted, keeps_edits: bool, workspace: &Root) -> Vec<RelPath> {
-        let mut new: BTreeMap<&RelPath, bool> = sorted.private.iter().map(|path| (path, false)).collect();
-        for path in sorted.unchanged.iter().filter(|path| keeps_edits || self.holds(path)) {
+    pub fn add(&mut self, found: &ChangeSet, keeps_edits: bool, workspace: &Root) -> Vec<RelPath> {
+        self.version += 1;
+        let mut new: BTreeMap<&RelPath, bool> = found.private.iter().map(|path| (path, false)).collect();
+        for path in found.unchanged.iter().filter(|path| keeps_edits || self.holds(path)) {
             new.insert(path, true);
         }
         if keeps_edits {
-            self.edits.retain(|path, _| !path.ancestors().any(|above| sorted.unchanged.contains(above)));
-            for step in sorted.steps.iter().filter(|step| !step.path.is_root()) {
-                new.insert(&step.path, false);
-                self.edits.insert(step.path.clone(), step.clone());
+            self.edits.retain(|path, _| !path.ancestors().any(|above| found.unchanged.contains(above)));
+            for change in found.changes.iter().filter(|change| !change.path.is_root()) {
+                new.insert(&change.path, false);
+                self.edits.insert(change.path.clone(), change.clone());
             }
         }
         let mut topmost: Vec<RelPath> = Vec::new();
         for (path, is_same) in new {
             if !topmost.last().is_some_and(|above| path.starts_with(above)) {
                 let existed = matches!(workspace.lstat(path), Ok(Some(_)));
-                self.tops.insert(path.clone(), Top { existed, is_same });
+                self.tops.insert(path.clone(), Top { existed, is_same, version: self.version });
                 topmost.push(path.clone());
             }
         }
@@ -62,13 +81,39 @@ impl Kept {
 
     /// Forgets all that is kept at or beneath `path`.
     pub fn forget(&mut self, path: &RelPath) {
-        self.tops.retain(|top, _| !top.starts_with(path));
-        self.edits.retain(|edit, _| !edit.starts_with(path));
+        remove_beneath(&mut self.tops, path);
+        remove_beneath(&mut self.edits, path);
+    }
+
+    /// Whether `more` bytes take the view past `limit`. The kept files are in `dir`, and `is_replaced` tells
+    /// those whose successors are among the new bytes.
+    pub fn would_exceed(
+        &mut self,
+        more: u64,
+        limit: u64,
+        dir: &Path,
+        is_replaced: impl Fn(&Path, &Metadata) -> bool,
+    ) -> bool {
+        // A command that adds next to nothing may be the one that cleans up.
+        if more < 1 << 20 || self.bytes + more <= limit {
+            return false;
+        }
+        // The running sum also counts what has since been replaced.
+        let (mut all, mut left) = (0, 0);
+        for top in self.tops.keys() {
+            let _ = walk(&dir.join(top), |rest, _, meta| {
+                all += meta.blocks() * 512;
+                let path: std::path::PathBuf = top.iter().chain(rest.iter()).collect();
+                left += if is_replaced(&path, meta) { 0 } else { meta.blocks() * 512 };
+                Ok(Next::Enter)
+            });
+        }
+        self.bytes = all;
+        left + more > limit
     }
 
     /// The kept paths that `changed` outdates, each with whether anything is lost with it.
-    pub fn outdated(&self, changed: &Changed, root: &Path) -> Vec<(RelPath, bool)> {
-        let Ok(workspace) = Root::open(root) else { return Vec::new() };
+    pub fn outdated(&self, changed: &Changed, workspace: &Root) -> Vec<(RelPath, bool)> {
         let is_outdated = |path: &RelPath, top: &Top| {
             if changed.reaches_into(path) {
                 return true;
@@ -79,10 +124,10 @@ impl Kept {
             let folder = path.folder().unwrap_or_default();
             let exists = matches!(workspace.lstat(path), Ok(Some(_)));
             let is_untouched =
-                || changed.unknown && disk::walk(&root.join(path), |_, meta| changed_at(meta) < self.since);
+                || changed.unknown && !has_changed_since(&workspace.path().join(path), self.since);
             exists != top.existed
                 || exists && !is_untouched()
-                || !workspace.is_folder(&folder) && !self.holds(&folder)
+                || !workspace.is_dir(&folder) && !self.holds(&folder)
         };
         let outdated = self.tops.iter().filter(|(path, top)| is_outdated(path, top));
         outdated.map(|(path, top)| (path.clone(), !top.is_same)).collect()
@@ -96,4 +141,24 @@ impl Kept {
             .filter(|path| !self.holds(path))
             .collect()
     }
+}
+
+fn remove_beneath<T>(map: &mut BTreeMap<RelPath, T>, top: &RelPath) {
+    let beneath: Vec<_> = map
+        .range::<RelPath, _>(top..)
+        .map(|(path, _)| path)
+        .take_while(|path| path.starts_with(top))
+        .cloned()
+        .collect();
+    beneath.iter().for_each(|path| drop(map.remove(path)));
+}
+
+/// Whether anything at or under `top` changed at `time` or later.
+pub fn has_changed_since(top: &Path, time: FileTime) -> bool {
+    let mut has_changed = false;
+    let _ = walk(top, |_, _, meta| {
+        has_changed = changed_at(meta) >= time;
+        Ok(if has_changed { Next::Stop } else { Next::Enter })
+    });
+    has_changed
 }

@@ -3,22 +3,19 @@
 //! A private layer hides a workspace's path by a whiteout alone, never by an opaque folder, so taking
 //! any path out of it shows the workspace's again.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use portero_policy::RelPath;
-use rustix::fs::{CWD, FileType, Mode};
+use portero_tree::disk::{self, Unlocked, make_parents, whiteout};
+use portero_tree::{Root, ScratchDir};
 
-use crate::change::{Root, Sorter};
-use crate::disk::{self, Trash, Unlocked};
+use crate::changes::Classifier;
 
-pub fn whiteout(path: &Path) -> io::Result<()> {
-    Ok(rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?)
-}
-
-pub fn is_whiteout(meta: &Metadata) -> bool {
+fn is_whiteout(meta: &Metadata) -> bool {
     meta.file_type().is_char_device() && meta.rdev() == 0
 }
 
@@ -27,42 +24,29 @@ fn is_opaque(folder: &Path) -> bool {
     rustix::fs::lgetxattr(folder, "user.overlay.opaque", &mut value[..]).is_ok() && value == *b"y"
 }
 
-/// Makes the folders above `path` in `layer`, like those in `model`, and keeps them writable while the
-/// result lives. `None` if the model has no such folders.
-pub fn make_parents(layer: &Path, model: &Path, path: &RelPath) -> io::Result<Option<Unlocked>> {
-    let mut unlocked = Unlocked::default();
-    for folder in path.folder().unwrap_or_default().descent() {
-        let at = layer.join(&folder);
-        let Some(like) = disk::lstat(&model.join(&folder))?.filter(Metadata::is_dir) else { return Ok(None) };
-        if !disk::lstat(&at)?.is_some_and(|meta| meta.is_dir()) {
-            disk::remove(&at)?;
-            fs::create_dir(&at)?;
-            disk::imitate(&at, &like)?;
-        }
-        unlocked.add(&at, &at.symlink_metadata()?)?;
-    }
-    Ok(Some(unlocked))
-}
-
-/// Shows `sorter` all that `layer` holds. Gives the folders that were made anew.
-pub fn sort(layer: &Path, sorter: &mut Sorter<'_>, unlocked: &mut Unlocked) -> io::Result<Vec<RelPath>> {
+/// Shows `classifier` all that `layer` holds. Gives the folders that were made anew.
+pub fn classify(
+    layer: &Path,
+    classifier: &mut Classifier<'_>,
+    unlocked: &mut Unlocked,
+) -> io::Result<BTreeSet<RelPath>> {
     unlocked.add(layer, &layer.metadata()?)?;
-    let mut remade = Vec::new();
+    let mut remade = BTreeSet::new();
     let mut waiting = vec![(RelPath::default(), false)];
     while let Some((folder, is_new)) = waiting.pop() {
         if is_new {
-            sorter.remade(&folder)?;
-            remade.push(folder.clone());
+            classifier.remade(&folder)?;
+            remade.insert(folder.clone());
         }
         for entry in fs::read_dir(layer.join(&folder))? {
             let entry = entry?;
             let (path, meta) = (folder.child(entry.file_name()), entry.metadata()?);
             if is_whiteout(&meta) {
-                sorter.gone(&path)?;
+                classifier.gone(&path)?;
                 continue;
             }
             unlocked.add(&entry.path(), &meta)?;
-            if sorter.present(&path, &meta)? {
+            if classifier.present(&path, &meta)? {
                 waiting.push((path, is_new || is_opaque(&entry.path())));
             }
         }
@@ -75,7 +59,7 @@ pub struct Merge<'a> {
     pub upper: &'a Path,
     pub private: &'a Path,
     pub workspace: &'a Root,
-    pub trash: &'a Trash,
+    pub scratch: &'a ScratchDir,
 }
 
 impl Merge<'_> {
@@ -89,11 +73,11 @@ impl Merge<'_> {
     fn entry(&self, path: &RelPath, mut is_new: bool) -> io::Result<()> {
         let (from, to) = (self.upper.join(path), self.private.join(path));
         let Some(meta) = disk::lstat(&from)?.filter(|meta| !is_whiteout(meta)) else {
-            self.trash.discard(&to)?;
+            self.scratch.discard(&to)?;
             return if self.workspace.lstat(path)?.is_some() { whiteout(&to) } else { Ok(()) };
         };
         if !meta.is_dir() {
-            return self.trash.discard(&to).and_then(|()| fs::rename(from, to));
+            return self.scratch.discard(&to).and_then(|()| fs::rename(from, to));
         }
         disk::set_mode(&from, 0o700)?;
         is_new |= is_opaque(&from);
@@ -101,14 +85,14 @@ impl Merge<'_> {
         if adds {
             disk::set_mode(&to, 0o700)?;
         } else {
-            self.trash.discard(&to)?;
-            if !self.workspace.is_folder(path) {
+            self.scratch.discard(&to)?;
+            if !self.workspace.is_dir(path) {
                 return fs::rename(from, &to).and_then(|()| disk::set_mode(&to, disk::mode_of(&meta)));
             }
             fs::create_dir(&to)?;
         }
         let names = fs::read_dir(&from)?.map(|entry| Ok(path.child(entry?.file_name())));
-        let mut children = names.collect::<io::Result<std::collections::BTreeSet<_>>>()?;
+        let mut children = names.collect::<io::Result<BTreeSet<_>>>()?;
         if is_new {
             children.extend(self.workspace.children(path)?);
         }
@@ -121,11 +105,11 @@ impl Merge<'_> {
 pub fn take_out(
     layer: &Path,
     path: &RelPath,
-    trash: &Trash,
+    scratch: &ScratchDir,
     stays: impl Fn(&Path) -> bool,
 ) -> io::Result<()> {
     let Some(_unlocked) = make_parents(layer, layer, path)? else { return Ok(()) };
-    trash.discard(&layer.join(path))?;
+    scratch.discard(&layer.join(path))?;
     let mut above = path.ancestors().skip(1).take_while(|folder| folder.parent().is_some() && !stays(folder));
     above.all(|folder| fs::remove_dir(layer.join(folder)).is_ok());
     Ok(())

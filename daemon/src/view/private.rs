@@ -5,11 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use portero_policy::{RelPath, Tier};
+use portero_policy::RelPath;
+use portero_tree::disk::{self, Unlocked};
+use portero_tree::{ChangeSet, Root, Scratch};
 
+use super::kept::Kept;
 use super::layer;
-use crate::change::{Root, Rules, Sorted, Sorter};
-use crate::disk::{self, Scratch, Unlocked};
+use crate::changes::{Classifier, Rules};
 
 /// Its files stay while this lives. Commands made them: follow no link in there.
 pub struct Private {
@@ -23,33 +25,35 @@ pub struct Private {
 }
 
 impl Private {
-    pub(super) fn new(holder: Arc<Scratch>, dir: PathBuf, tops: BTreeSet<RelPath>, tier: Tier) -> Self {
-        Self { _holder: holder, dir, tops, is_layer: tier == Tier::Overlay }
+    /// `None` if nothing is kept.
+    pub(super) fn new(holder: &Arc<Scratch>, dir: &Path, kept: &Kept, is_layer: bool) -> Option<Self> {
+        let tops: BTreeSet<_> = kept.tops.keys().cloned().collect();
+        (!tops.is_empty()).then(|| Self { _holder: holder.clone(), dir: dir.to_owned(), tops, is_layer })
     }
 
     pub fn holds(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.tops.contains(above))
     }
 
-    /// Sorts what is kept anew, under rules that may now let some of it land.
-    pub fn sort(&self, rules: &Rules<'_>, unlocked: &mut Unlocked) -> io::Result<Sorted> {
-        let mut sorter = Sorter::new(rules, &self.dir)?;
+    /// Classes what is kept anew, under rules that may now let some of it land.
+    pub fn classify(&self, rules: &Rules<'_>, unlocked: &mut Unlocked) -> io::Result<ChangeSet> {
+        let mut classifier = Classifier::new(rules, &self.dir);
         if self.is_layer {
-            layer::sort(&self.dir, &mut sorter, unlocked)?;
-            return sorter.finish(|path| self.holds(path));
+            layer::classify(&self.dir, &mut classifier, unlocked)?;
+            return classifier.finish(|path| self.holds(path));
         }
         let copy = Root::open(&self.dir)?;
         let mut waiting: Vec<_> = self.tops.iter().cloned().collect();
         while let Some(path) = waiting.pop() {
             match disk::lstat(&self.dir.join(&path))? {
-                Some(meta) if sorter.present(&path, &meta)? => {
-                    sorter.remade(&path)?;
+                Some(meta) if classifier.present(&path, &meta)? => {
+                    classifier.remade(&path)?;
                     waiting.extend(copy.children(&path)?);
                 }
                 Some(_) => {}
-                None => sorter.gone(&path)?,
+                None => classifier.gone(&path)?,
             }
         }
-        sorter.finish(|path| self.holds(path))
+        classifier.finish(|path| self.holds(path))
     }
 }

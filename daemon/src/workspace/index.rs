@@ -9,8 +9,11 @@ use std::path::{Path, PathBuf};
 use portero_policy::{Policy, RelPath, SecretName, holds_private_key};
 
 use super::watch::{Changed, Watch};
-use crate::change::is_staging_name;
-use crate::disk;
+use portero_tree::disk;
+use portero_tree::is_staging_name;
+
+/// A directory with a longer path is hidden, because a view could not name what is in it within `PATH_MAX`.
+const LONGEST_DIR: usize = 3300;
 
 /// What an index has found.
 #[derive(Clone, Default, PartialEq)]
@@ -178,6 +181,10 @@ fn each_file(
     let (mut waiting, mut unreadable) = (vec![top], Vec::new());
     while let Some(folder) = waiting.pop() {
         if folder.as_os_str() == ".git" || is_staging_name(folder.name()) {
+            continue;
+        }
+        if folder.as_bytes().len() > LONGEST_DIR {
+            unreadable.push(folder);
             continue;
         }
         let full = root.join(&folder);

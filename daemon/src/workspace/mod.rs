@@ -1,7 +1,5 @@
 //! A real workspace: its secrets, what changes in it, and what git makes of its paths.
 
-pub mod git;
-mod ignores;
 mod index;
 mod locate;
 mod mounts;
@@ -17,11 +15,12 @@ use std::time::Duration;
 use std::{io, thread};
 
 use portero_policy::Policy;
+use portero_tree::clock::{self, FileTime};
+use portero_tree::{Root, lock};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::clock::{self, FileTime};
-use crate::error::{Context, Error, Result, lock};
-pub use ignores::Ignores;
+use crate::error::{Context, Error, Result};
+use crate::git::{IgnoreCache, Ignores};
 use index::Index;
 pub use index::{carries_settings, is_secret_file};
 pub use locate::locate;
@@ -34,10 +33,12 @@ pub struct Workspace {
     pub root: PathBuf,
     state: Mutex<Option<State>>,
     feeds: Mutex<Vec<Weak<Mutex<Changed>>>>,
-    ignores: ignores::Cache,
+    ignores: IgnoreCache,
     landing: Mutex<()>,
-    /// The last two grants that landed anything, and when. One of them is not the grant that asks.
-    pub landers: Mutex<Vec<(String, u64)>>,
+    /// Held while the surfaces of its grants are compared and given out.
+    pub admission: Mutex<()>,
+    /// Counts the times that a `.gitignore` may have changed.
+    ignore_revision: AtomicU64,
     used_at: AtomicU64,
     /// Why overlayfs could not be mounted here.
     pub overlay_refused: Mutex<Option<String>>,
@@ -49,22 +50,29 @@ struct State {
     index: Index,
     watch: Option<Watch>,
     mounts: Mounts,
-    now: Moment,
+    secrets: Arc<Secrets>,
+    identity: Identity,
+    is_watched: bool,
     /// Closing this ends the thread that keeps the event queue short.
     _listener: Option<io::PipeWriter>,
 }
 
+/// Changes when the directory itself or its `.git` is replaced, which a sandbox made earlier would miss.
+pub type Identity = (u64, u64, Option<u64>);
+
 /// The workspace as a request finds it.
-#[derive(Clone)]
-pub struct Moment {
+pub struct WorkspaceSnapshot {
+    /// Stays this directory, whatever is put at its path later.
+    pub root: Root,
     pub secrets: Arc<Secrets>,
-    /// Changes when the folder itself or its `.git` is replaced, which a sandbox made earlier would miss.
-    pub identity: (u64, u64, Option<u64>),
+    pub identity: Identity,
     /// The first mount inside it.
     pub mount: Option<PathBuf>,
     pub watched: bool,
     /// Whatever changes after this moment has this time or a later one.
     pub time: FileTime,
+    /// Whatever has this time or a later one changed after this moment.
+    pub exact_time: FileTime,
 }
 
 /// Collects what changes in the workspace, for as long as it lives.
@@ -89,61 +97,75 @@ impl Workspace {
             root,
             state: Mutex::default(),
             feeds: Mutex::default(),
-            ignores: ignores::Cache::default(),
+            ignores: IgnoreCache::default(),
             landing: Mutex::default(),
-            landers: Mutex::default(),
+            admission: Mutex::default(),
+            ignore_revision: AtomicU64::new(0),
             used_at: clock::now_ms().into(),
             overlay_refused: Mutex::default(),
         })
     }
 
     /// Catches up with everything that was written before this call. `home` is the user's home folder.
-    pub fn refresh(self: &Arc<Self>, policy: &Arc<Policy>, home: &Path) -> Result<Moment> {
+    pub fn refresh(self: &Arc<Self>, policy: &Arc<Policy>, home: &Path) -> Result<WorkspaceSnapshot> {
         self.used_at.store(clock::now_ms(), Ordering::Relaxed);
-        let meta = self
-            .root
-            .symlink_metadata()
-            .cannot(format_args!("open the workspace {}", self.root.display()))?;
-        if !meta.is_dir() {
+        let unopened = format_args!("open the workspace {}", self.root.display());
+        if !self.root.symlink_metadata().cannot(unopened)?.is_dir() {
             return Err(Error::failed(format!(
                 "the workspace {} is no longer a folder",
                 self.root.display()
             )));
         }
+        let root = Root::open(&self.root).cannot(unopened)?;
+        let meta = root.metadata().cannot(unopened)?;
         let git = self.root.join(".git").symlink_metadata().ok().map(|git| git.ino());
         let identity = (meta.dev(), meta.ino(), git);
         let mut state = lock(&self.state);
         let mut anew = state.is_none();
         let state = state.get_or_insert_with(|| self.start(policy));
         anew |= state.mounts.have_changed(&self.root)
-            || state.now.identity != identity
+            || state.identity != identity
             || state.policy.secrets_hash() != policy.secrets_hash();
         state.policy = policy.clone();
         if let Some(watch) = state.watch.as_mut().filter(|_| anew) {
             state.mounts.inside.iter().chain([&self.root]).for_each(|dir| watch.require_local(dir));
         }
         // Without events, only times tell an earlier change from a later one.
-        let time = if anew || state.now.watched { clock::file_time() } else { clock::next_tick() };
+        let time = if anew || state.is_watched { clock::file_time() } else { clock::next_tick() };
+        let exact_time = clock::exact_time();
         self.catch_up(state, anew);
         if let Some(found) = state.index.resolve(&self.root, policy, home)
-            && found != state.now.secrets.found
+            && found != state.secrets.found
         {
-            state.now.secrets = Secrets::new(found);
+            state.secrets = Secrets::new(found);
         }
         let watched = state.watch.as_ref().is_some_and(|watch| watch.complete);
         let time = if anew && !watched { clock::next_tick() } else { time };
         let mount = state.mounts.inside.first().cloned();
-        state.now = Moment { secrets: state.now.secrets.clone(), identity, mount, watched, time };
-        if state.now.secrets.hides(Path::new("")) {
+        state.identity = identity;
+        state.is_watched = watched;
+        if state.secrets.hides(Path::new("")) {
             return Err(Error::failed(format!("cannot list the workspace {}", self.root.display())));
         }
-        Ok(state.now.clone())
+        Ok(WorkspaceSnapshot {
+            root,
+            secrets: state.secrets.clone(),
+            identity,
+            mount,
+            watched,
+            time,
+            exact_time,
+        })
     }
 
     /// Brings the feeds up to date, for one who does not need the secrets.
     pub fn poll(&self) {
         if let Some(state) = lock(&self.state).as_mut() {
-            if state.now.watched { self.catch_up(state, false) } else { self.tell(&Changed::unknown()) }
+            if state.is_watched {
+                self.catch_up(state, false)
+            } else {
+                self.notify_feeds(&Changed::unknown())
+            }
         }
     }
 
@@ -155,7 +177,7 @@ impl Workspace {
         }
         state.index.update(&self.root, &state.policy, &changed, state.watch.as_mut());
         // The mask repeats the modes of the folders above each secret.
-        let secrets = state.now.secrets.paths();
+        let secrets = state.secrets.paths();
         let is_above_secret = |path| {
             secrets
                 .range::<portero_policy::RelPath, _>(path..)
@@ -163,12 +185,15 @@ impl Workspace {
                 .is_some_and(|next| next.starts_with(path))
         };
         if changed.unknown || changed.folders.iter().chain(&changed.paths).any(is_above_secret) {
-            state.now.secrets = Secrets::new(state.now.secrets.found.clone());
+            state.secrets = Secrets::new(state.secrets.found.clone());
         }
-        self.tell(&changed);
+        self.notify_feeds(&changed);
     }
 
-    fn tell(&self, changed: &Changed) {
+    fn notify_feeds(&self, changed: &Changed) {
+        if changed.unknown || changed.paths.iter().any(|path| path.name() == ".gitignore") {
+            self.ignore_revision.fetch_add(1, Ordering::Relaxed);
+        }
         lock(&self.feeds).retain(|feed| feed.upgrade().inspect(|feed| lock(feed).add(changed)).is_some());
     }
 
@@ -182,13 +207,9 @@ impl Workspace {
                 .and_then(|watch| listen(Arc::downgrade(self), watch.events.clone()).ok()),
             watch,
             mounts: Mounts::new(&self.root),
-            now: Moment {
-                secrets: Arc::default(),
-                identity: (0, 0, None),
-                mount: None,
-                watched: true,
-                time: 0,
-            },
+            secrets: Arc::default(),
+            identity: Identity::default(),
+            is_watched: true,
         }
     }
 
@@ -204,14 +225,11 @@ impl Workspace {
         Ignores::new(&self.root, &self.ignores, policy, home)
     }
 
-    pub fn note_landing(&self, grant: &str) {
-        let mut landers = lock(&self.landers);
-        landers.retain(|(id, _)| id != grant);
-        landers.insert(0, (grant.to_owned(), clock::now_ms()));
-        landers.truncate(2);
+    pub fn ignore_revision(&self) -> u64 {
+        self.ignore_revision.load(Ordering::Relaxed)
     }
 
-    /// Held from reading the files that a landing will replace until it is over.
+    /// Held from a landing's first rename until it is committed or taken back.
     pub fn lock_landing(&self) -> MutexGuard<'_, ()> {
         lock(&self.landing)
     }
@@ -221,9 +239,9 @@ impl Workspace {
     }
 
     /// Gives the watches and the index back if no request has come since `time`, in milliseconds.
-    pub fn rest_if_unused_since(&self, time: u64) {
+    pub fn release_if_unused_since(&self, time: u64) {
         if self.used_at.load(Ordering::Relaxed) < time && lock(&self.state).take().is_some() {
-            self.tell(&Changed::unknown());
+            self.notify_feeds(&Changed::unknown());
         }
     }
 }

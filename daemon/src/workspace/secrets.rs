@@ -6,11 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use portero_policy::{Policy, RelPath};
+use portero_tree::{Scratch, ScratchDir, disk, lock};
 
 use super::index::Found;
-use crate::disk::{Scratch, Trash};
-use crate::error::lock;
-use crate::view::layer;
 
 #[derive(Default)]
 pub struct Secrets {
@@ -54,15 +52,15 @@ impl Secrets {
     }
 
     /// An overlay layer in which each secret is a whiteout. `None` if there is nothing to hide.
-    pub fn mask(&self, root: &Path, trash: &Trash) -> io::Result<Option<Arc<Scratch>>> {
+    pub fn mask(&self, root: &Path, scratch: &ScratchDir) -> io::Result<Option<Arc<Scratch>>> {
         let mut mask = lock(&self.mask);
         if mask.is_none() && !self.found.hidden.is_empty() {
-            let dir = trash.folder()?;
+            let dir = scratch.make_dir()?;
             for path in
                 self.found.hidden.iter().filter(|path| !path.folder().is_some_and(|up| self.hides(&up)))
             {
-                if let Some(_unlocked) = layer::make_parents(&dir, root, path)? {
-                    layer::whiteout(&dir.join(path))?;
+                if let Some(_unlocked) = disk::make_parents(&dir, root, path)? {
+                    disk::whiteout(&dir.join(path))?;
                 }
             }
             *mask = Some(dir.into());

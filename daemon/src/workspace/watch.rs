@@ -12,15 +12,10 @@ use portero_policy::RelPath;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use crate::change::is_staging_name;
+use portero_tree::is_staging_name;
 
 /// More changed paths than this are not kept apart.
 const MOST_PATHS: usize = 20_000;
-
-/// File systems that others can change without this kernel hearing of it: NFS, 9p, FUSE and virtiofs,
-/// SMB, Ceph, and VirtualBox's shared folders.
-const REMOTE: [u32; 7] =
-    [0x6969, 0x0102_1997, 0x6573_5546, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x786f_4256];
 
 /// What changed in the workspace over some time.
 #[derive(Clone, Debug, Default)]
@@ -85,7 +80,7 @@ impl Watch {
 
     /// Gives up on watching if `dir` is on a file system that does not report all changes.
     pub fn require_local(&mut self, dir: &Path) {
-        if rustix::fs::statfs(dir).is_ok_and(|found| REMOTE.contains(&(found.f_type as u32))) {
+        if portero_tree::disk::is_remote(dir) {
             self.give_up();
         }
     }
@@ -109,12 +104,13 @@ impl Watch {
     }
 
     fn give_up(&mut self) {
-        self.forget(&RelPath::default());
+        self.forget(&BTreeSet::from([RelPath::default()]));
         self.complete = false;
     }
 
-    fn forget(&mut self, top: &RelPath) {
-        for (watch, _) in self.folders.extract_if(|_, folder| folder.starts_with(top)) {
+    fn forget(&mut self, tops: &BTreeSet<RelPath>) {
+        for (watch, _) in self.folders.extract_if(|_, dir| dir.ancestors().any(|above| tops.contains(above)))
+        {
             let _ = inotify::remove_watch(&self.events, watch);
         }
     }
@@ -122,6 +118,7 @@ impl Watch {
     /// Everything that has happened up to now.
     pub fn drain(&mut self) -> Changed {
         let mut changed = Changed::default();
+        let mut moved_away = BTreeSet::new();
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let events = self.events.clone();
         let mut reader = inotify::Reader::new(&events, &mut buffer);
@@ -153,10 +150,13 @@ impl Watch {
                 changed.folders.insert(path);
             } else if name.is_some() {
                 if flags.contains(ReadFlags::ISDIR | ReadFlags::MOVED_FROM) {
-                    self.forget(&path);
+                    moved_away.insert(path.clone());
                 }
                 changed.paths.insert(path);
             }
+        }
+        if !moved_away.is_empty() {
+            self.forget(&moved_away);
         }
         changed.unknown |= !self.complete;
         changed

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use portero_policy::Tier;
 use portero_protocol::Home;
-use portero_sandbox::{Cell, Confinement, landlock_abi};
+use portero_sandbox::{Confinement, Sandbox, landlock_abi};
 
 use super::Finding;
 use super::remedies::{self, Machine};
@@ -36,7 +36,7 @@ pub fn examine(
         findings.insert(0, landlock(abi, tier));
         let confinement =
             if tier == Tier::Landlock { Confinement::Landlock } else { Confinement::Namespaces };
-        findings.extend(try_protections(&trial, &trial.cell(confinement, None)?, tier)?);
+        findings.extend(try_protections(&trial, &trial.sandbox(confinement, None)?, tier)?);
         Ok(tier)
     });
     let failure = match outcome {
@@ -60,8 +60,8 @@ pub fn examine(
 }
 
 fn best_tier(trial: &Trial, home: &Home, workspace: Option<&Path>, findings: &mut Vec<Finding>) -> Tier {
-    let cell = match trial.cell(Confinement::Namespaces, workspace) {
-        Ok(cell) => cell,
+    let sandbox = match trial.sandbox(Confinement::Namespaces, workspace) {
+        Ok(sandbox) => sandbox,
         Err(error) => {
             let fix = Machine::current().namespaces_fix();
             findings.push(Finding::unavailable("namespaces", error.to_string(), &fix));
@@ -74,13 +74,13 @@ fn best_tier(trial: &Trial, home: &Home, workspace: Option<&Path>, findings: &mu
         }
     };
     findings.push(Finding::active("namespaces", "user, mount, PID, network, IPC and UTS"));
-    match trial.overlay(&cell) {
+    match trial.overlay(&sandbox) {
         Ok(()) => {
             findings.push(Finding::active("overlay", "a copy-on-write view mounts on the workspace"));
             Tier::Overlay
         }
         Err(error) => {
-            let fix = remedies::overlay(&cell.spec().workspace, &home.state, &error.to_string());
+            let fix = remedies::overlay(&sandbox.spec().workspace, &home.state, &error.to_string());
             findings.push(Finding::unavailable(
                 "overlay",
                 format!("{error}; each grant gets a copy instead"),
@@ -113,8 +113,8 @@ fn landlock(abi: u32, tier: Tier) -> Finding {
     Finding::degraded("landlock", format!("ABI {abi}: {cost}"), format!("run Linux {kernel} or later"))
 }
 
-fn try_protections(trial: &Trial, cell: &Cell, tier: Tier) -> io::Result<Vec<Finding>> {
-    let results = trial.escape(cell)?;
+fn try_protections(trial: &Trial, sandbox: &Sandbox, tier: Tier) -> io::Result<Vec<Finding>> {
+    let results = trial.escape(sandbox)?;
     if !results.ordinary_work {
         return Err(io::Error::other("a trial command could not read and write its own files"));
     }
@@ -126,7 +126,7 @@ fn try_protections(trial: &Trial, cell: &Cell, tier: Tier) -> io::Result<Vec<Fin
         ("network", results.reached_network, "connecting to a port of the host"),
         ("processes", results.reached_process, "signalling or inspecting a process of the host"),
         ("seccomp", results.kept_privileges, "keeping a capability or making a user namespace"),
-        ("limits", !trial.hoard(cell)?, "keeping more memory than the limit"),
+        ("limits", !trial.hoard(sandbox)?, "keeping more memory than the limit"),
     ];
     let mut findings = Vec::from(attempts.map(|(name, worked, attempt)| match worked {
         true => Finding::unavailable(name, format!("{attempt} was not stopped"), REPORT_IT).fatal(),

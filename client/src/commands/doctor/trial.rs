@@ -1,4 +1,4 @@
-//! Runs the doctor's attempts in a real cell, on throw-away files in the gate's own folder.
+//! Runs the doctor's attempts in a real sandbox, on throw-away files in the gate's own folder.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -9,7 +9,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use portero_protocol::{Home, short_address};
-use portero_sandbox::{Cell, CellSpec, Confinement, Exit, Exposure, Job, Launcher, Limits, View};
+use portero_sandbox::{Confinement, Exit, Exposure, Job, Launcher, Limits, Sandbox, SandboxSpec, View};
 use tempfile::TempDir;
 
 use super::attempts::{HOARD_LIMIT_MB, Plan, Results, Targets};
@@ -39,8 +39,8 @@ impl Trial {
         Ok(Self { launcher: Launcher::start(&exe)?, exe, root, _folder: folder })
     }
 
-    /// Without a workspace, the cell gets an empty one.
-    pub fn cell(&self, tier: Confinement, workspace: Option<&Path>) -> portero_sandbox::Result<Cell> {
+    /// Without a workspace, the sandbox gets an empty one.
+    pub fn sandbox(&self, tier: Confinement, workspace: Option<&Path>) -> portero_sandbox::Result<Sandbox> {
         let libraries = || LIBRARIES.iter().map(PathBuf::from);
         let mut readable: Vec<_> = libraries().filter_map(|path| path.canonicalize().ok()).collect();
         readable.extend([self.exe.clone(), self.root.join("shown")]);
@@ -51,22 +51,22 @@ impl Trial {
             hidden: vec![self.root.join("shown/credential")],
             ..Exposure::default()
         };
-        let scratch = self.root.join(if workspace.is_some() { "real-cell" } else { "cell" });
+        let scratch = self.root.join(if workspace.is_some() { "real-sandbox" } else { "sandbox" });
         let workspace = workspace.map_or_else(|| self.root.join("workspace"), Path::to_owned);
-        self.launcher.cell(CellSpec { tier, workspace, scratch, exposure })
+        self.launcher.sandbox(SandboxSpec { tier, workspace, scratch, exposure })
     }
 
-    /// Mounts an overlay on the cell's workspace, and writes nothing to it.
-    pub fn overlay(&self, cell: &Cell) -> io::Result<()> {
+    /// Mounts an overlay on the sandbox's workspace, and writes nothing to it.
+    pub fn overlay(&self, sandbox: &Sandbox) -> io::Result<()> {
         let view = View::Overlay {
             layers: Vec::new(),
             upper: self.root.join("upper"),
             work: self.root.join("work"),
         };
-        self.run(cell, view, &Plan::Nothing, Limits::default()).map(drop)
+        self.run(sandbox, view, &Plan::Nothing, Limits::default()).map(drop)
     }
 
-    pub fn escape(&self, cell: &Cell) -> io::Result<Results> {
+    pub fn escape(&self, sandbox: &Sandbox) -> io::Result<Results> {
         let socket = self.root.join("shown/socket");
         let _socket = short_address(&socket, |path| UnixListener::bind(path))?;
         let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok();
@@ -78,33 +78,33 @@ impl Trial {
             server: server.as_ref().and_then(|server| server.local_addr().ok()),
             doctor: std::process::id() as i32,
         });
-        let (exit, output) = self.run(cell, self.copy(), &plan, Limits::default())?;
+        let (exit, output) = self.run(sandbox, self.copy(), &plan, Limits::default())?;
         serde_json::from_str(&output).map_err(|_| {
             io::Error::other(format!("a trial command exited with {}: {}", exit.code, output.trim()))
         })
     }
 
     /// Whether a command that takes too much memory is ended for it.
-    pub fn hoard(&self, cell: &Cell) -> io::Result<bool> {
+    pub fn hoard(&self, sandbox: &Sandbox) -> io::Result<bool> {
         let limits = Limits { memory_mb: HOARD_LIMIT_MB, ..Limits::default() };
-        Ok(self.run(cell, self.copy(), &Plan::Hoard, limits)?.0.limit.is_some())
+        Ok(self.run(sandbox, self.copy(), &Plan::Hoard, limits)?.0.limit.is_some())
     }
 
     fn copy(&self) -> View {
         View::Copy { dir: self.root.join("copy") }
     }
 
-    fn run(&self, cell: &Cell, view: View, plan: &Plan, limits: Limits) -> io::Result<(Exit, String)> {
+    fn run(&self, sandbox: &Sandbox, view: View, plan: &Plan, limits: Limits) -> io::Result<(Exit, String)> {
         let (mut reader, writer) = io::pipe()?;
         let argv = ["portero", "doctor", "--attempt", &serde_json::to_string(plan)?].map(OsString::from);
-        let is_mounted = cell.spec().tier == Confinement::Namespaces;
-        let mut running = cell.start(Job {
+        let is_mounted = sandbox.spec().tier == Confinement::Namespaces;
+        let mut running = sandbox.start(Job {
             mount: None,
             view,
             program: self.exe.clone().into(),
             argv: argv.into(),
             env: Vec::new(),
-            cwd: if is_mounted { cell.spec().workspace.clone() } else { self.root.join("copy") },
+            cwd: if is_mounted { sandbox.spec().workspace.clone() } else { self.root.join("copy") },
             umask: 0o022,
             stdio: [File::open("/dev/null")?.into(), writer.try_clone()?.into(), writer.into()],
             extra_fd: None,

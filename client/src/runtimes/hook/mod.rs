@@ -2,6 +2,7 @@
 //!
 //! Runtimes let a call through when its hook crashes or stalls, so every failure here becomes an answer.
 
+mod intent;
 mod parent;
 mod payload;
 mod rules;

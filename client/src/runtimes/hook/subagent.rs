@@ -30,7 +30,7 @@ pub fn answer(hook: &Hook, id: &str) -> Result<Reply, String> {
         "PreToolUse" => return before_tool(hook, ask),
         "SubagentStart" | "UserPromptSubmit" => Act::Start { prompt: text(&payload.prompt)? },
         "PostToolUse" | "PostToolUseFailure" if tools::edits(payload.tool()?) => {
-            Act::Edited { call: payload.tool_use_id.clone() }
+            Act::Edited { call: payload.tool_use_id.clone(), failed: hook.event() == "PostToolUseFailure" }
         }
         "SubagentStop" => {
             Act::Report { text: text(&payload.last_assistant_message)?.unwrap_or_default(), last: true }

@@ -7,8 +7,8 @@ use portero_protocol::agent::{Launch, Purpose, Task};
 use portero_protocol::{Search, text_of};
 use serde_json::Value;
 
-use super::Hook;
 use super::payload::{field, malformed};
+use super::{Hook, intent};
 use crate::runtimes::Runtime;
 use crate::runtimes::settings::items;
 
@@ -88,7 +88,9 @@ pub fn purpose(hook: &Hook, tool: &str, input: &Value) -> Result<Purpose, String
             let name = if hook.runtime == Runtime::Codex { "command" } else { "patchText" };
             patch(hook, field(input, name)?)?
         }
-        _ if edits(tool) => Purpose::Edit { paths: vec![file()?] },
+        _ if edits(tool) => {
+            Purpose::Edit { paths: vec![file()?], intent: intent::of(hook.runtime, tool, input) }
+        }
         "Read" | "read" | "view_image" => Purpose::Read { path: file()? },
         "ls" | "list" => Purpose::List { path: locate(hook, folder()?)? },
         "Glob" | "glob" | "find" => {
@@ -153,7 +155,7 @@ fn patch(hook: &Hook, text: &str) -> Result<Purpose, String> {
     if paths.is_empty() {
         return Err(malformed("the patch names no file"));
     }
-    Ok(Purpose::Edit { paths })
+    Ok(Purpose::Edit { paths, intent: None })
 }
 
 /// The absolute path that the runtime will open. A spelling that could mean two files is an error.

@@ -108,7 +108,8 @@ export default function portero(pi: ExtensionAPI): void {
       const failed = event.isError && LAUNCHERS.includes(event.toolName);
       if (failed) await release(ctx, event.toolCallId, tasksOf(event.input).length);
     } else if (["write", "edit"].includes(event.toolName)) {
-      await send(ctx, "PostToolUse", { tool_name: event.toolName, tool_use_id: event.toolCallId });
+      const outcome = event.isError ? "PostToolUseFailure" : "PostToolUse";
+      await send(ctx, outcome, { tool_name: event.toolName, tool_use_id: event.toolCallId });
     }
     const text = answers.get(idOf(ctx) + event.toolCallId);
     answers.delete(idOf(ctx) + event.toolCallId);

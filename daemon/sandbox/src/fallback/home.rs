@@ -3,10 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::spec::CellSpec;
+use crate::spec::SandboxSpec;
 use crate::{files, pattern, sanitize};
 
-pub(super) fn furnish(spec: &CellSpec, private: &Path) -> io::Result<()> {
+pub(super) fn furnish(spec: &SandboxSpec, private: &Path) -> io::Result<()> {
     let exposure = &spec.exposure;
     let private = files::handle(private)?;
     let caches = exposure.caches.iter().filter(|cache| !exposure.is_disposable(cache));

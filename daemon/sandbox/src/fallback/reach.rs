@@ -12,7 +12,7 @@ use super::opens::StandIn;
 use crate::access::{Right, Rules};
 use crate::error::{Context, Result};
 use crate::message::Blueprint;
-use crate::spec::{CellSpec, DEVICES};
+use crate::spec::{DEVICES, SandboxSpec};
 use crate::{files, pattern, sanitize};
 
 /// The rest of `/proc` describes other processes, whose command lines hold tokens.
@@ -31,7 +31,7 @@ const KERNEL_FILES: &[&str] = &[
 ];
 
 pub(super) struct Reach<'a> {
-    spec: &'a CellSpec,
+    spec: &'a SandboxSpec,
     holes: BTreeSet<PathBuf>,
 }
 

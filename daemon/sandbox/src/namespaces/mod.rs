@@ -21,6 +21,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags};
 use rustix::thread::CapabilitySet;
 pub(crate) use sockets::HostSockets;
 
+pub(crate) use self::root::TEMPORARY;
 use self::root::{Kind as MountKind, OpenRoot, Root};
 use crate::access::{ABI_REFER, Right, Rules};
 use crate::error::{Context, Error, Kind, Result};
@@ -151,7 +152,7 @@ fn isolate() -> Result<()> {
     rustix::mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
         .cannot("mount in a user namespace")?;
     sys::bring_up_loopback().cannot("bring up a private loopback")?;
-    // The loopback is the cell's own, so any port may be bound. Some containers keep this file read-only.
+    // The loopback is the sandbox's own, so any port may be bound. Some containers keep this file read-only.
     let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     Ok(())
 }

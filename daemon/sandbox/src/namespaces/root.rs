@@ -1,4 +1,4 @@
-//! The root that a cell's commands see, built from an allow-list.
+//! The root that a sandbox's commands see, built from an allow-list.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,11 +12,11 @@ use rustix::mount::{FsPickFlags, MountAttrFlags, MountPropagationFlags, UnmountF
 use super::mounts::{self, DEVICE, READ_ONLY, WRITABLE};
 use super::screen::{Blanks, Screen};
 use crate::error::{Context, Error, Kind as ErrorKind, Result};
-use crate::spec::{CellSpec, DEVICES};
+use crate::spec::{DEVICES, SandboxSpec};
 use crate::{files, pattern, sanitize};
 
 /// Each private temporary folder, and its name in the scratch folder.
-pub(super) const TEMPORARY: [(&str, &str); 3] =
+pub(crate) const TEMPORARY: [(&str, &str); 3] =
     [("/tmp", "tmp"), ("/var/tmp", "var-tmp"), ("/dev/shm", "shm")];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -66,7 +66,7 @@ pub(crate) struct OpenRoot {
 }
 
 impl Root {
-    pub fn build(spec: &CellSpec) -> Result<Self> {
+    pub fn build(spec: &SandboxSpec) -> Result<Self> {
         let path = spec.scratch.join("root");
         fs::create_dir_all(&path).cannot(format_args!("make {}", path.display()))?;
         let top =
@@ -99,7 +99,7 @@ impl Root {
     fn add(
         &mut self,
         top: &OwnedFd,
-        spec: &CellSpec,
+        spec: &SandboxSpec,
         path: &Path,
         mut kind: Kind,
         source: &Path,
@@ -139,7 +139,7 @@ impl Root {
     }
 
     /// Adds symlinks, configuration and the view's mount point, wherever the host's own do not show.
-    fn furnish(&mut self, top: &OwnedFd, spec: &CellSpec) -> io::Result<()> {
+    fn furnish(&mut self, top: &OwnedFd, spec: &SandboxSpec) -> io::Result<()> {
         let is_free = |root: &Self, path: &Path| !root.shows_host(path) && !path.starts_with(&spec.workspace);
         for (link, target) in &spec.exposure.links {
             if is_free(self, link) && !self.mounts.iter().any(|mount| mount.path.starts_with(link)) {
@@ -222,7 +222,7 @@ pub(super) fn stale(path: &Path) -> Error {
 }
 
 /// What to mount where, and from which folder of the host.
-fn plan(spec: &CellSpec) -> BTreeMap<PathBuf, (Kind, PathBuf)> {
+fn plan(spec: &SandboxSpec) -> BTreeMap<PathBuf, (Kind, PathBuf)> {
     let mut plan = BTreeMap::new();
     for (paths, kind) in [(&spec.exposure.readable, Kind::ReadOnly), (&spec.exposure.caches, Kind::Cache)] {
         let outside =

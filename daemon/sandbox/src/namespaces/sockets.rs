@@ -14,7 +14,7 @@ use crate::error::{Context, Result};
 use crate::files;
 use crate::message::Blueprint;
 
-/// Finds the host's sockets in the trees that a cell shows, so that they can be hidden.
+/// Finds the host's sockets in the trees that a sandbox shows, so that they can be hidden.
 ///
 /// Those in the workspace need no hiding: an overlay does not lead to them, and a copy has none.
 #[derive(Debug)]

@@ -7,13 +7,14 @@ use portero_policy::Writes;
 use portero_policy::delegation::task;
 use portero_protocol::Caller;
 use portero_protocol::agent::{Agent, Task};
+use portero_store::{Binding, GrantState, Launched};
 
 use super::launch::spec;
 use super::origin::{self, Origin};
-use super::records::{Binding, Launched, exclusively};
-use super::{Session, known_role, role_name};
-use crate::error::{Error, Result};
-use crate::grant::{Grant, State};
+use super::{READ_RECORD, STORE_RECORD, Session, known_role, role_name};
+use crate::error::{Context, Error, Result};
+use crate::grant::Grant;
+use crate::requests::{close, grant};
 use crate::workspace;
 
 /// The role of a worker whose task is not on record.
@@ -26,12 +27,12 @@ pub struct Subagent<'a> {
 
 impl Subagent<'_> {
     pub(super) fn stored(&self) -> Result<Option<Binding>> {
-        self.session.bindings().get(&[self.session.runtime, &self.agent.id])
+        self.session.gate.store.binding(self.session.runtime, &self.agent.id).cannot(READ_RECORD)
     }
 
     /// Runs `change` on its record, and stores what that leaves, whether or not it succeeds.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Binding) -> Result<T>) -> Result<T> {
-        let _records = exclusively();
+        let _records = self.session.lock();
         let old = self.stored()?;
         let mut binding = old.clone().unwrap_or_else(|| Binding {
             runtime: self.session.runtime.into(),
@@ -43,7 +44,7 @@ impl Subagent<'_> {
         binding.session = self.session.id.into();
         let outcome = change(&mut binding);
         if old.as_ref() != Some(&binding) {
-            self.session.bindings().put(&binding)?;
+            self.session.gate.store.save_binding(&binding).cannot(STORE_RECORD)?;
         }
         outcome
     }
@@ -55,7 +56,7 @@ impl Subagent<'_> {
             }
             // What fails here is told to the subagent at its first call.
             if binding.grant.is_some() || binding.prompt.is_some() {
-                let _ = self.bind(binding).and_then(|grant| self.session.gate.reopen_grant(&grant));
+                let _ = self.bind(binding).and_then(|grant| grant::reopen(self.session.gate, &grant));
             }
             self.wake(binding)
         })
@@ -66,13 +67,14 @@ impl Subagent<'_> {
         if let Some(binding) = self
             .stored()?
             .filter(|binding| binding.is_running && !binding.is_provisional && !binding.has_reported)
-            && let Some(grant) = self.session.grant_of(&binding).filter(|grant| grant.state() == State::Open)
+            && let Some(grant) =
+                self.session.grant_of(&binding).filter(|grant| grant.state() == GrantState::Open)
         {
             return Ok((binding, grant));
         }
         self.update(|binding| {
             let grant = self.bind(binding)?;
-            self.session.gate.reopen_grant(&grant)?;
+            grant::reopen(self.session.gate, &grant)?;
             self.wake(binding)?;
             Ok((binding.clone(), grant))
         })
@@ -94,14 +96,15 @@ impl Subagent<'_> {
             && let Some(grant) = self.make_grant(binding)?
         {
             if let Some(provisional) = self.session.grant_of(binding) {
-                self.session.gate.suspend_grant(&provisional)?;
+                close::suspend(self.session.gate, &provisional)?;
             }
-            (binding.grant, binding.prompt) = (Some(grant.id.clone()), None);
+            binding.grant = Some(grant.id);
+            binding.prompt = None;
         }
         self.session.grant_of(binding).filter(|grant| grant.is_lasting()).ok_or_else(|| {
             Error::refused(format!(
                 "your grant {} was closed or has expired",
-                binding.grant.as_deref().unwrap_or_default()
+                binding.grant.map(|id| id.to_string()).unwrap_or_default()
             ))
         })
     }
@@ -126,7 +129,7 @@ impl Subagent<'_> {
         let launched = self.find_launch(&origin, prompt)?;
         let task = launched.as_ref().map(|launched| launched.launch.task.clone());
         let task = task.or(origin.name.map(Task::Named)).or(prompt.cloned().map(Task::Text));
-        let reserved = launched.as_ref().and_then(|launched| launched.reserved.as_deref());
+        let reserved = launched.as_ref().and_then(|launched| launched.reserved);
 
         let (grant, owes_handoff) = match (&task, reserved.map(|id| gate.grants.by_id(id))) {
             (_, Some(None)) => return Err(Error::refused("your grant was closed before you started")),
@@ -138,9 +141,10 @@ impl Subagent<'_> {
             }
             (Some(Task::Named(name)), _) => {
                 match self.session.registered(&policy, &root, name, &binding.agent_type)? {
-                    Some(grant) => {
-                        self.session.keep_token(&grant, &grant.second_token()?).map(|()| (grant, true))?
-                    }
+                    Some(grant) => self
+                        .session
+                        .keep_token(&grant, &grant::second_token(&grant)?)
+                        .map(|()| (grant, true))?,
                     None => (self.session.open(spec(&policy, role, ""), &caller)?, is_known),
                 }
             }
@@ -157,11 +161,9 @@ impl Subagent<'_> {
         (binding.is_provisional, binding.owes_handoff) = (task.is_none(), owes_handoff);
         if let Some(launched) = launched {
             binding.call = Some(launched.launch.call.clone());
-            self.session.launches().put(&Launched {
-                reserved: None,
-                agent: Some(self.agent.id.clone()),
-                ..launched
-            })?;
+            gate.store
+                .save_launch(&Launched { reserved: None, agent: Some(self.agent.id.clone()), ..launched })
+                .cannot(STORE_RECORD)?;
         }
         Ok(Some(grant))
     }
@@ -179,14 +181,15 @@ impl Subagent<'_> {
         let is_for_me = |launched: &Launched| match &launched.launch.task {
             _ if launched.agent.is_some() || launched.launch.agent_type != self.agent.agent_type => false,
             Task::Text(text) => {
-                launched.reserved.as_ref().is_some_and(|id| self.session.gate.grants.by_id(id).is_some())
+                launched.reserved.is_some_and(|id| self.session.gate.grants.by_id(id).is_some())
                     && task::parse(text).is_ok_and(|task| Some(task.authority) == authority)
             }
             Task::Named(name) => origin.name.as_ref() == Some(name),
         };
         Ok(self
             .session
-            .own_launches()
+            .own_launches()?
+            .into_iter()
             .filter(|launched| is_mine(launched) || is_for_me(launched))
             .max_by_key(|launched| launched.at))
     }
@@ -198,7 +201,7 @@ impl Subagent<'_> {
 
 impl Session<'_> {
     pub(super) fn grant_of(&self, binding: &Binding) -> Option<Arc<Grant>> {
-        self.gate.grants.by_id(binding.grant.as_ref()?)
+        self.gate.grants.by_id(binding.grant?)
     }
 
     pub(super) fn record_step(&self, step: &str, binding: &Binding, reason: Option<&str>) -> Result<()> {
@@ -210,14 +213,14 @@ impl Session<'_> {
     /// The subagent has stopped. `complaint` is what was wrong with its last report.
     pub(super) fn finish(&self, binding: &mut Binding, complaint: Option<&str>) -> Result<()> {
         if let Some(grant) = self.grant_of(binding) {
-            self.gate.suspend_grant(&grant)?;
+            close::suspend(self.gate, &grant)?;
         }
         if let Some(launched) = binding.call.take().map(|call| self.launch_of(&call)).transpose()?.flatten() {
-            self.launches().remove(&launched)?;
+            self.gate.store.remove_launch(&launched).cannot(STORE_RECORD)?;
         }
         if std::mem::take(&mut binding.is_running) {
             self.record_step("stop", binding, complaint)?;
-            self.bindings().put(binding)?;
+            self.gate.store.save_binding(binding).cannot(STORE_RECORD)?;
         }
         Ok(())
     }

@@ -1,31 +1,28 @@
 //! The parent's side: a launch is refused while the parent can still mend its task.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use portero_ledger::{Entry, Kind};
+use portero_ledger::Entry;
 use portero_policy::delegation::task;
 use portero_policy::{Authority, Policy, Runs, Verdict, Writes, shell, visible};
 use portero_protocol::agent::{Decision, Launch, Task};
 use portero_protocol::{Caller, ErrorKind, GrantSpec};
+use portero_store::{GrantId, GrantState, Launched};
+use portero_tree::clock;
 
-use super::records::{Launched, exclusively};
-use super::{PASS, Session, known_role, role_name};
+use super::{PASS, READ_RECORD, STORE_RECORD, Session, known_role, role_name};
 use crate::error::{Context, Error, Result};
-use crate::grant::{Grant, State};
-use crate::{clock, disk, workspace};
+use crate::grant::Grant;
+use crate::requests::{close, grant};
+use crate::workspace;
 
 /// A launch that the person declines reports nothing, so it keeps its surface only this long.
 const RESERVATION_MS: u64 = 60_000;
-const KEEP_DAYS: u64 = 30;
 
 impl Session<'_> {
     pub(super) fn launch(&self, launch: Launch) -> Result<Decision> {
-        let _records = exclusively();
+        let _records = self.lock();
         if let Some(earlier) = self.launch_of(&launch.call)?.filter(|_| !launch.call.is_empty()) {
             // A user's hook and a project's may both report one call.
             if earlier.launch.task == launch.task && earlier.agent.is_none() {
@@ -33,18 +30,21 @@ impl Session<'_> {
             }
             self.release(earlier)?;
         }
-        self.tidy()?;
+        self.suspend_stale_reservations()?;
         match self.vet(&launch) {
             Ok(reserved) => {
                 let (runtime, session) = (self.runtime.into(), self.id.into());
-                self.launches().put(&Launched {
-                    runtime,
-                    session,
-                    launch,
-                    at: clock::now_ms(),
-                    reserved,
-                    agent: None,
-                })?;
+                self.gate
+                    .store
+                    .save_launch(&Launched {
+                        runtime,
+                        session,
+                        launch,
+                        at: clock::now_ms(),
+                        reserved,
+                        agent: None,
+                    })
+                    .cannot(STORE_RECORD)?;
                 Ok(PASS)
             }
             Err(error) if error.kind == ErrorKind::Failed => Err(error),
@@ -70,7 +70,7 @@ impl Session<'_> {
     }
 
     /// Gives the id of the grant that it reserved, if any.
-    fn vet(&self, launch: &Launch) -> Result<Option<String>> {
+    fn vet(&self, launch: &Launch) -> Result<Option<GrantId>> {
         let root = workspace::locate(self.caller, &self.gate.home)?;
         let policy = self.gate.policy(Some(&root), &mut Vec::new())?;
         let name = role_name(&policy, &launch.agent_type);
@@ -78,14 +78,19 @@ impl Session<'_> {
         match &launch.task {
             Task::Named(task) => self.registered(&policy, &root, task, &launch.agent_type).map(|_| None),
             Task::Text(text) if writes == Writes::Surface && launch.concurrent => {
-                Ok(Some(self.open(spec(&policy, name, text), self.caller)?.id.clone()))
+                Ok(Some(self.open(spec(&policy, name, text), self.caller)?.id))
             }
             Task::Text(text) => match spec(&policy, name, text) {
                 GrantSpec { task: None, .. } => Ok(None),
-                spec => self
-                    .gate
-                    .vet_spec(spec, self.caller, (&root, &policy), State::Open, &mut Vec::new())
-                    .map(|_| None),
+                spec => grant::vet_spec(
+                    self.gate,
+                    spec,
+                    self.caller,
+                    (&root, &policy),
+                    GrantState::Open,
+                    &mut Vec::new(),
+                )
+                .map(|_| None),
             },
         }
     }
@@ -100,9 +105,9 @@ impl Session<'_> {
     ) -> Result<Option<Arc<Grant>>> {
         let is_free = |grant: &Arc<Grant>| {
             grant.workspace.root == root
-                && grant.state() == State::Open
-                && grant.terms().record.name.as_deref() == Some(name)
-                && !self.gate.home.agent_token(&grant.id).exists()
+                && grant.state() == GrantState::Open
+                && grant.compiled().record.name.as_deref() == Some(name)
+                && !self.gate.home.agent_token(&grant.id.to_string()).exists()
         };
         let role = role_name(policy, agent_type);
         let Some(grant) = self.gate.grants.all().into_iter().rfind(is_free) else {
@@ -113,11 +118,11 @@ impl Session<'_> {
                 "its task is encrypted, so the gate cannot read its `## Allowed edit surfaces` or its `## Verification`. \
                  The parent must register them under the task's name before the launch:\n  \
                  {} grant --name {} --role {role} --surface 'GLOB' --check 'COMMAND' [--allow 'PATTERN'] [--doc FILE]",
-                shell::quote(&self.gate.exe.to_string_lossy()),
+                shell::quote(&self.gate.executor.exe.to_string_lossy()),
                 visible(&shell::quote(name))
             )));
         };
-        let granted = grant.terms().authority().role.clone();
+        let granted = grant.compiled().authority().role.clone();
         if known_role(policy, agent_type).is_some_and(|role| role != granted) {
             return Err(Error::usage(format!(
                 "its role is {role}, but the grant {} of its name is for the role {granted}",
@@ -129,92 +134,70 @@ impl Session<'_> {
 
     /// Opens a grant that the shim can use.
     pub(super) fn open(&self, spec: GrantSpec, caller: &Caller) -> Result<Arc<Grant>> {
-        let opened = self.gate.open_grant(spec, caller)?;
+        let opened = grant::open(self.gate, spec, caller)?;
         self.keep_token(&opened.grant, &opened.token).map(|()| opened.grant)
     }
 
     pub(super) fn keep_token(&self, grant: &Grant, token: &str) -> Result<()> {
-        let path = self.gate.home.agent_token(&grant.id);
-        let file = disk::private_folder(&path.with_file_name(""))
-            .and_then(|()| File::options().write(true).create_new(true).mode(0o600).open(path));
-        file.and_then(|mut file| file.write_all(token.as_bytes())).cannot("store the subagent's token")
+        let file = self.gate.home.agent_token(&grant.id.to_string());
+        self.gate.store.save_agent_token(&file, token).cannot("store the subagent's token")
     }
 
     pub(super) fn launch_of(&self, call: &str) -> Result<Option<Launched>> {
-        self.launches().get(&[self.runtime, self.id, call])
+        self.gate.store.launch(self.runtime, self.id, call).cannot(READ_RECORD)
     }
 
-    pub(super) fn own_launches(&self) -> impl Iterator<Item = Launched> {
-        self.launches()
-            .all()
-            .into_iter()
-            .filter(|launched| launched.runtime == self.runtime && launched.session == self.id)
+    pub(super) fn own_launches(&self) -> Result<Vec<Launched>> {
+        self.gate.store.launches(self.runtime, self.id).cannot(READ_RECORD)
     }
 
     pub(super) fn launched(&self, call: &str, agent: String) -> Result<()> {
-        let _records = exclusively();
+        let _records = self.lock();
         match self.launch_of(call)? {
             Some(launched) if launched.agent.is_none() => {
-                self.launches().put(&Launched { agent: Some(agent), ..launched })
+                self.gate.store.save_launch(&Launched { agent: Some(agent), ..launched }).cannot(STORE_RECORD)
             }
             _ => Ok(()),
         }
     }
 
     pub(super) fn launch_over(&self, call: &str) -> Result<()> {
-        let _records = exclusively();
+        let _records = self.lock();
         let Some(launched) = self.launch_of(call)? else { return Ok(()) };
-        let binding =
-            launched.agent.as_ref().map(|agent| self.bindings().get(&[self.runtime, agent])).transpose()?;
+        let binding = launched
+            .agent
+            .as_ref()
+            .map(|agent| self.gate.store.binding(self.runtime, agent))
+            .transpose()
+            .cannot(READ_RECORD)?;
         self.release(launched)?;
         binding.flatten().map_or(Ok(()), |mut binding| self.finish(&mut binding, None))
     }
 
     pub(super) fn end(&self) -> Result<()> {
-        let _records = exclusively();
-        self.own_launches().try_for_each(|launched| self.release(launched))?;
-        let mut own = self
-            .bindings()
-            .all()
-            .into_iter()
-            .filter(|binding| binding.runtime == self.runtime && binding.session == self.id);
-        own.try_for_each(|mut binding| self.finish(&mut binding, None))
+        let _records = self.lock();
+        self.own_launches()?.into_iter().try_for_each(|launched| self.release(launched))?;
+        let bindings = self.gate.store.bindings(self.runtime, self.id).cannot(READ_RECORD)?;
+        bindings.into_iter().try_for_each(|mut binding| self.finish(&mut binding, None))
     }
 
     /// Forgets a launch, and closes the grant that no subagent came for.
     fn release(&self, launched: Launched) -> Result<()> {
-        self.drop_reservation(launched.reserved.as_deref())?;
-        self.launches().remove(&launched)
+        self.drop_reservation(launched.reserved)?;
+        self.gate.store.remove_launch(&launched).cannot(STORE_RECORD)
     }
 
-    pub(super) fn drop_reservation(&self, reserved: Option<&str>) -> Result<()> {
+    pub(super) fn drop_reservation(&self, reserved: Option<GrantId>) -> Result<()> {
         let Some(grant) = reserved.and_then(|id| self.gate.grants.by_id(id)) else { return Ok(()) };
-        self.gate.record(Entry { reason: Some("no subagent took it".into()), ..grant.entry(Kind::Close) })?;
-        self.gate.free(&grant).map(drop)
+        close::end(self.gate, &grant, Some("no subagent took it".into())).map(drop)
     }
 
-    fn tidy(&self) -> Result<()> {
-        static PRUNED_AT: AtomicU64 = AtomicU64::new(0);
-        let now = clock::now_ms();
-        for launched in self
-            .launches()
-            .all()
-            .iter()
-            .filter(|launched| launched.agent.is_none() && launched.at + RESERVATION_MS < now)
-        {
-            if let Some(grant) = launched.reserved.as_ref().and_then(|id| self.gate.grants.by_id(id)) {
-                self.gate.suspend_grant(&grant)?;
-            }
-        }
-        if PRUNED_AT.load(Ordering::Relaxed) + 3_600_000 < now {
-            PRUNED_AT.store(now, Ordering::Relaxed);
-            let is_live = |grant: &Option<String>| {
-                grant.as_ref().is_some_and(|id| self.gate.grants.by_id(id).is_some())
-            };
-            self.launches().prune(1, |launched| is_live(&launched.reserved));
-            self.bindings().prune(KEEP_DAYS, |binding| is_live(&binding.grant));
-        }
-        Ok(())
+    /// Frees the surfaces of the launches, in any session, whose subagent has not come in time.
+    fn suspend_stale_reservations(&self) -> Result<()> {
+        let mut stale = self.gate.store.reservations().cannot(READ_RECORD)?;
+        stale.retain(|launched| launched.agent.is_none() && launched.at + RESERVATION_MS < clock::now_ms());
+        let mut grants = stale.iter().filter_map(|launched| self.gate.grants.by_id(launched.reserved?));
+        grants.try_for_each(|grant| close::suspend(self.gate, &grant))
     }
 }
 

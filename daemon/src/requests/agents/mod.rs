@@ -3,7 +3,6 @@
 mod bind;
 mod launch;
 mod origin;
-mod records;
 mod report;
 mod tools;
 
@@ -40,7 +39,7 @@ pub fn serve(gate: &Gate, request: AgentRequest, caller: &Caller) -> Result<Done
             match act {
                 Act::Start { prompt } => subagent.start(prompt).map(|()| PASS)?,
                 Act::Use { tool, call, purpose } => subagent.use_tool(&tool, &call, purpose)?,
-                Act::Edited { call } => subagent.edited(&call).map(|()| PASS)?,
+                Act::Edited { call, failed } => subagent.edited(&call, failed).map(|()| PASS)?,
                 Act::Report { text, last } => subagent.report(&text, last)?,
                 Act::End {} => subagent.end().map(|()| PASS)?,
             }
@@ -49,7 +48,15 @@ pub fn serve(gate: &Gate, request: AgentRequest, caller: &Caller) -> Result<Done
     Ok(Done::data(&decision))
 }
 
+const READ_RECORD: &str = "read a subagent's record";
+const STORE_RECORD: &str = "store a subagent's record";
+
 impl Session<'_> {
+    /// Held from reading a launch or a subagent's record until it is written back.
+    fn lock(&self) -> impl Drop {
+        self.gate.sessions.lock((self.runtime.into(), self.id.into()))
+    }
+
     /// The ledger's record of a step in a subagent's life. `base` names its grant, if it has one yet.
     fn record(&self, step: &str, agent_type: &str, mut base: Entry) -> Result<()> {
         let here =

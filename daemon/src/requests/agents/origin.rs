@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use portero_protocol::agent::Agent;
 use serde_json::Value;
 
-use crate::disk;
+use portero_tree::disk;
 
 /// Far more than the file beside a transcript ever holds.
 const MAX_SIDECAR: u64 = 8 << 20;

@@ -6,7 +6,8 @@ use portero_protocol::agent::Decision;
 use super::bind::Subagent;
 use super::{PASS, Session, known_role, origin};
 use crate::error::Result;
-use crate::{handoff, workspace};
+use crate::requests::{edits, handoff};
+use crate::workspace;
 
 impl Subagent<'_> {
     /// Runtimes start agents for chores of their own. One that called no tool needs no grant to stop.
@@ -29,7 +30,7 @@ impl Subagent<'_> {
             self.update(|binding| Ok((self.bind(binding)?, binding.owes_handoff && !binding.has_reported)));
         // This may scan the workspace, so other subagents are not kept waiting for it.
         let checked = bound.and_then(|(grant, owes_handoff)| {
-            gate.settle_edits(&grant, true)?;
+            edits::settle_all(gate, &grant)?;
             if !owes_handoff {
                 return Ok(None);
             }
@@ -42,7 +43,7 @@ impl Subagent<'_> {
             let who = visible(&format!(
                 "{} ({})",
                 binding.agent_type,
-                binding.grant.as_ref().unwrap_or(&binding.agent)
+                binding.grant.map_or_else(|| binding.agent.clone(), |id| id.to_string())
             ));
             let warning = match checked {
                 Ok(None) => None,

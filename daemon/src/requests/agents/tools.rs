@@ -9,15 +9,19 @@ use portero_ledger::Entry;
 use portero_policy::delegation::doc;
 use portero_policy::settings::UnknownTools;
 use portero_policy::{Next, RelPath, Runs, Verdict, Wildcard, Writes, decode, visible};
-use portero_protocol::agent::{Decision, Purpose};
+use portero_protocol::agent::{Decision, Intent, Purpose};
 use portero_protocol::{ErrorKind, Search, Tool};
+use portero_tree::{Node, PathChange, disk};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::PASS;
 use super::bind::Subagent;
-use crate::call::{Call, Denial};
+use crate::changes::{Origin, decide};
 use crate::error::{Context, Result};
-use crate::{disk, tools};
+use crate::requests::context::RequestContext;
+use crate::requests::edits::{self, Progress};
+use crate::requests::refusal::Denial;
+use crate::requests::tools;
 
 /// Where the runtimes keep skills, from the home folder. A skill refers to files beside it.
 const SKILL_FOLDERS: [&str; 6] = [
@@ -44,7 +48,7 @@ impl Subagent<'_> {
             Err(error) if error.kind != ErrorKind::Failed => return self.refuse_all(tool, &error.message),
             admitted => admitted?,
         };
-        self.session.gate.settle_edits(&grant, false)?;
+        edits::settle_finished(self.session.gate, &grant)?;
         // The runtime's project rules were looked up from this folder, which under Codex the model picks.
         let is_astray = self.session.runtime == "codex"
             && !self
@@ -55,31 +59,32 @@ impl Subagent<'_> {
                 .is_ok_and(|cwd| cwd.starts_with(&grant.workspace.root));
         // The shim judges the command, when it runs.
         if matches!(purpose, Purpose::Shell {}) && !binding.is_read_only && !is_astray {
-            return Ok(Decision::Shim { grant: grant.id.clone() });
+            return Ok(Decision::Shim { grant: grant.id.to_string() });
         }
-        let mut call = self.session.gate.call(grant, self.session.caller, Vec::new())?;
+        let mut context =
+            RequestContext::for_subagent(self.session.gate, grant, self.session.caller, Vec::new())?;
         let is_edit = matches!(purpose, Purpose::Edit { .. });
         let (subject, judged) = match purpose {
             Purpose::Shell {} if is_astray => {
                 let what = "the call's folder is outside the workspace; start inside it, and use `cd`";
                 (tool.into(), Err(Denial::blocked("workspace", what.into())))
             }
-            Purpose::Shell {} if call.role.writes == Writes::Surface => {
+            Purpose::Shell {} if context.role.writes == Writes::Surface => {
                 let what = "Codex's sandbox is read-only, and a worker's commands would write past it";
                 (tool.into(), Err(Denial::blocked("runtime-rule", what.into())))
             }
-            Purpose::Shell {} => return Ok(Decision::Shim { grant: call.grant.id.clone() }),
-            Purpose::Read { path } => (format!("{tool} {path}"), read(&call, &path_of(&path))?),
+            Purpose::Shell {} => return Ok(Decision::Shim { grant: context.grant.id.to_string() }),
+            Purpose::Read { path } => (format!("{tool} {path}"), read(&context, &path_of(&path))?),
             Purpose::List { path } => {
-                (format!("{tool} {path}"), call.may_read(&path_of(&path)).map(|_| PASS))
+                (format!("{tool} {path}"), context.may_read(&path_of(&path)).map(|_| PASS))
             }
             Purpose::Search { search: wanted, can_exclude } => {
-                (format!("{tool} {}", wanted.pattern), search(&mut call, wanted, can_exclude)?)
+                (format!("{tool} {}", wanted.pattern), search(&mut context, wanted, can_exclude)?)
             }
-            Purpose::Edit { paths } => {
-                (format!("{tool} {}", paths.join(" ")), edit(&call, id, tool, &paths)?)
+            Purpose::Edit { paths, intent } => {
+                (format!("{tool} {}", paths.join(" ")), edit(&context, id, tool, &paths, intent)?)
             }
-            Purpose::Other {} => (tool.into(), other(&call, tool)),
+            Purpose::Other {} => (tool.into(), other(&context, tool)),
             Purpose::Refused { subject, rule, reason } => {
                 let what = format!("`{}`: {}", crate::words::excerpt(&subject), visible(&reason));
                 let next = if rule == "patch" { Next::Rephrase } else { Next::AskParent };
@@ -90,12 +95,12 @@ impl Subagent<'_> {
             Ok(decision) => {
                 // An edit is recorded when it ends, and the gate's own search by itself.
                 if !matches!(decision, Decision::Answer { .. } | Decision::Refuse { .. }) && !is_edit {
-                    call.record_use(tool, &subject)?;
+                    context.record_use(tool, &subject)?;
                 }
                 Ok(decision)
             }
             Err(denial) => {
-                Ok(Decision::Refuse { reason: call.deny(Some(tool), &subject, &denial)?.notes.join("\n") })
+                Ok(Decision::Refuse { reason: context.deny(Some(tool), &subject, &denial)?.notes.join("\n") })
             }
         }
     }
@@ -111,20 +116,24 @@ impl Subagent<'_> {
         Ok(Decision::Refuse { reason })
     }
 
-    pub(super) fn edited(&self, id: &str) -> Result<()> {
+    pub(super) fn edited(&self, id: &str, has_failed: bool) -> Result<()> {
         let grant = self.stored()?.and_then(|binding| self.session.grant_of(&binding));
-        grant.map_or(Ok(()), |grant| self.session.gate.after_edit(&grant, id))
+        let progress = if has_failed { Progress::Abandoned } else { Progress::Succeeded };
+        grant.map_or(Ok(()), |grant| edits::end(self.session.gate, &grant, id, progress))
     }
 }
 
-fn read(call: &Call, path: &Path) -> Judged {
-    let is_skill =
-        || SKILL_FOLDERS.iter().any(|folder| RelPath::within(&call.terms.home.join(folder), path).is_some());
-    let file = match call.may_read(path) {
+fn read(context: &RequestContext, path: &Path) -> Judged {
+    let is_skill = || {
+        SKILL_FOLDERS
+            .iter()
+            .any(|folder| RelPath::within(&context.compiled.home.join(folder), path).is_some())
+    };
+    let file = match context.may_read(path) {
         Ok(file) if file.stops_at_log && file.real.is_file() => file.real,
         Err(denial) if denial.rule != "workspace" => return Ok(Err(denial)),
         Err(mut denial) if !is_skill() => {
-            if call.role.runs != Runs::Nothing {
+            if context.role.runs != Runs::Nothing {
                 denial.what += "; shell commands can also read the system and the toolchains";
             }
             return Ok(Err(denial));
@@ -141,14 +150,15 @@ fn read(call: &Call, path: &Path) -> Judged {
 }
 
 /// Whether a pattern matches a secret must not show either, so the decision never depends on the pattern.
-fn search(call: &mut Call, search: Search, can_exclude: bool) -> Judged {
-    let top = match call.may_read(&path_of(search.path.as_deref().unwrap_or("."))) {
+fn search(context: &mut RequestContext, search: Search, can_exclude: bool) -> Judged {
+    let top = match context.may_read(&path_of(search.path.as_deref().unwrap_or("."))) {
         Ok(top) => top,
         Err(denial) => return Ok(Err(denial)),
     };
     if let (true, false, Some(inside)) = (can_exclude, top.stops_at_log, &top.inside) {
-        let doc = call.terms.authority().doc.as_ref().filter(|_| !call.role.reads_log);
-        let hidden = call.now.secrets.paths().iter().chain(doc).filter(|path| path.starts_with(inside));
+        let doc = context.compiled.authority().doc.as_ref().filter(|_| !context.role.reads_log);
+        let hidden =
+            context.snapshot.secrets.paths().iter().chain(doc).filter(|path| path.starts_with(inside));
         let names: BTreeSet<String> = hidden.map(|path| path.name().to_string_lossy().into()).collect();
         match names.len() {
             0 => return Ok(Ok(PASS)),
@@ -158,7 +168,7 @@ fn search(call: &mut Call, search: Search, can_exclude: bool) -> Judged {
     }
     let mut output = File::from(memfd_create("search", MemfdFlags::CLOEXEC).cannot("make a buffer")?);
     let notes =
-        match tools::serve(call, Tool::Grep(search), output.try_clone().cannot("make a buffer")?.into()) {
+        match tools::serve(context, Tool::Grep(search), output.try_clone().cannot("make a buffer")?.into()) {
             Ok(done) => done.notes.join("\n"),
             Err(error) if error.kind == ErrorKind::Usage => error.message,
             Err(error) => return Err(error),
@@ -184,23 +194,27 @@ fn search(call: &mut Call, search: Search, can_exclude: bool) -> Judged {
 }
 
 /// All of a call's paths are judged before any is noted.
-fn edit(call: &Call, id: &str, tool: &str, paths: &[String]) -> Judged {
-    if call.role.writes == Writes::Copy {
+fn edit(context: &RequestContext, id: &str, tool: &str, paths: &[String], intent: Option<Intent>) -> Judged {
+    if context.role.writes == Writes::Copy {
         let what = "this tool would write to the real workspace; use the shell, which works in your copy";
         return Ok(Err(Denial::blocked("role", what.into())));
     }
-    let mut allowed = Vec::new();
-    for path in paths {
-        match call.may_write(&path_of(path))? {
-            Ok(inside) => allowed.push(inside),
-            Err(denial) => return Ok(Err(denial)),
-        }
+    let targets: Vec<_> = match paths.iter().map(|path| context.write_target(&path_of(path))).collect() {
+        Ok(targets) => targets,
+        Err(denial) => return Ok(Err(denial)),
+    };
+    // Only the paths are known yet.
+    let intended: Vec<_> =
+        targets.into_iter().map(|path| PathChange { path, old: Node::Absent, new: Node::Absent }).collect();
+    let spent_check = context.spent_check()?;
+    match decide(&intended, Origin::NativeEdit { spent_check: spent_check.as_deref() }, &context.rules()) {
+        Ok(cleared) => edits::begin(context, id, tool, cleared, intent).map(|()| Ok(PASS)),
+        Err(mut objections) => Ok(Err(objections.swap_remove(0).into())),
     }
-    call.before_edit(id, tool, &allowed).map(|()| Ok(PASS))
 }
 
-fn other(call: &Call, tool: &str) -> Result<Decision, Denial> {
-    let rules = &call.policy.settings().tools;
+fn other(context: &RequestContext, tool: &str) -> Result<Decision, Denial> {
+    let rules = &context.policy.settings().tools;
     let is_in =
         |patterns: &[String]| patterns.iter().any(|pattern| Wildcard::new(pattern).matches(tool.as_bytes()));
     let why = if is_in(&rules.deny) {

@@ -3,19 +3,20 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use portero_policy::delegation::history::Request;
 use portero_policy::{Verdict, shell};
 use portero_protocol::Connection;
+use portero_tree::{Node, Root, disk, lock};
 
-use super::launch::Launch;
-use super::lend::Loan;
-use crate::call::Call;
-use crate::change::{Node, Root, Source, Step};
-use crate::disk;
-use crate::error::{Context, Error, Result, lock};
-use crate::view::{View, layer};
-use crate::workspace::{Changed, git};
+use crate::error::{Context, Error, Result};
+use crate::exec::{Launch, Loan};
+use crate::git;
+use crate::grant::BaselineStamp;
+use crate::requests::context::RequestContext;
+use crate::view::View;
+use crate::workspace::Changed;
 
 /// Git runs confined, because the workspace can configure it, and with an index of its own. Ignored files,
 /// such as installed dependencies, stay as they are.
@@ -30,44 +31,37 @@ git update-index -q --refresh || true
 git diff-files -z --name-only --relative --ignore-submodules | git checkout-index -f -z --stdin
 "#;
 
-/// What a baseline's view was made from.
-#[derive(PartialEq)]
-pub struct Ready {
-    name: String,
-    /// The length of HEAD's log, which a commit changes though it changes no file.
-    head_moves: Option<u64>,
-    view_revision: u64,
-    probes: Vec<Step>,
-}
-
 /// Brings `view` to the baseline commit, unless nothing has changed since it last was. Returns false if
 /// the tier turned out not to work.
-pub fn prepare(call: &Call<'_>, view: &View, like: &Launch<'_>, client: &mut Connection) -> Result<bool> {
-    let probes = call.grant.view(like.tier, false, &call.gate.trash);
-    let kept = probes.private(call.now.time).cannot("read the copy")?;
-    let files: Vec<Step> = probes
-        .edits()
-        .into_iter()
-        .filter(|step| !step.old.exists() && matches!(step.new, Node::File { .. }))
-        .collect();
-    let mut ready = lock(&call.grant.baseline_ready);
-    let mut session = view.open(&call.now.secrets, call.now.time).cannot("open the baseline's view")?;
-    let revision = call.terms.authority().baseline.as_deref().unwrap_or("HEAD");
-    let log = git::folder_of(call.root()).and_then(|git| git.join("logs/HEAD").metadata().ok());
-    let wanted = Some(Ready {
+pub fn prepare(
+    context: &RequestContext<'_>,
+    view: Arc<dyn View>,
+    like: &Launch<'_>,
+    client: &mut Connection,
+) -> Result<bool> {
+    let probes = context.view(like.tier, false);
+    let kept = probes.private(&context.snapshot).cannot("read the copy")?;
+    let mut files = probes.edits();
+    files.retain(|change| !change.old.exists() && change.new.content().is_some());
+    let mut ready = lock(&context.grant.resources.baseline);
+    let mut session =
+        view.open(&context.snapshot, &context.snapshot.secrets).cannot("open the baseline's view")?;
+    let revision = context.compiled.authority().baseline.as_deref().unwrap_or("HEAD");
+    let log = git::folder_of(context.root()).and_then(|git| git.join("logs/HEAD").metadata().ok());
+    let wanted = Some(BaselineStamp {
         name: revision.into(),
         head_moves: log.map(|log| log.len()),
-        view_revision: session.revision,
+        view_revision: session.revision(),
         probes: files.clone(),
     });
     if *ready == wanted {
         return Ok(true);
     }
-    let top = portero_policy::encode(call.root().as_os_str());
+    let top = portero_policy::encode(context.root().as_os_str());
     let text = format!("cd {} || exit; revision={}\n{CHECK_OUT}", shell::quote(&top), shell::quote(revision));
     let (mut complaints, stdio) = quiet_streams().cannot("check out the baseline")?;
     let launch = Launch { text: &text, judgement: None, loan: &Loan::default(), stdio: &stdio, ..*like };
-    let Some(ended) = launch.run(call, &session, client)? else { return Ok(false) };
+    let Some(ended) = launch.run(&*session, client)? else { return Ok(false) };
     if ended.exit.code != 0 || ended.cut.is_some() {
         let mut why = [0; 1024];
         let size = complaints.read(&mut why).unwrap_or(0);
@@ -77,30 +71,31 @@ pub fn prepare(call: &Call<'_>, view: &View, like: &Launch<'_>, client: &mut Con
             crate::words::excerpt(revision)
         )));
     }
-    let rules = call.rules();
+    let rules = context.rules();
     let filled = (|| {
-        for (step, kept) in files.iter().zip(kept.iter().cycle()) {
-            if let (Node::File { mode, hash }, Some(_unlocked)) =
-                (&step.new, layer::make_parents(&session.tree, &kept.dir, &step.path)?)
+        let tree = session.tree().to_owned();
+        for (change, kept) in files.iter().zip(kept.iter().cycle()) {
+            if let (Node::File { mode, .. }, Some(_unlocked)) =
+                (&change.new, disk::make_parents(&tree, &kept.dir, &change.path)?)
             {
-                let twin = session.tree.join(&step.path);
+                let twin = tree.join(&change.path);
                 disk::remove(&twin)?;
                 io::copy(
-                    &mut Source::Tree(&kept.dir).open(&step.path, hash)?,
+                    &mut Root::open(&kept.dir)?.open_file(&change.path)?,
                     &mut File::create_new(&twin)?,
                 )?;
                 disk::set_mode(&twin, *mode)?;
             }
         }
-        let Some(mut sorted) = session.sort(&rules, u64::MAX / 2)? else { return Ok(false) };
+        let mut found = session.classify(&rules, u64::MAX / 2)?;
         // A secret that was committed stays hidden there too.
-        let tree = Root::open(&session.tree)?;
-        for step in sorted.steps.extract_if(.., |step| {
-            step.new.exists() && rules.is_secret(&step.path, Some(&session.tree.join(&step.path)))
-        }) {
-            let _ = fs::remove_file(tree.entry(&step.path)?.path);
+        let is_secret = |change: &mut portero_tree::PathChange| {
+            change.new.exists() && rules.is_secret(&change.path, Some(&tree.join(&change.path)))
+        };
+        for secret in found.changes.extract_if(.., is_secret) {
+            let _ = fs::remove_file(Root::open(&tree)?.locate(&secret.path)?.path);
         }
-        session.keep(&sorted, true, (&Changed::default(), call.now.time))
+        session.keep(&found, true, &Changed::default(), &context.snapshot)
     })();
     *ready = wanted.filter(|_| matches!(filled, Ok(true)));
     if filled.cannot("fill the baseline's view")? {

@@ -1,33 +1,28 @@
-//! One command's transaction: judge the text, run it confined on a view, land or hold what it changed.
+//! `run`: judge the text, run it confined on a view, and land or hold what it changed.
 
 mod baseline;
-mod cells;
-mod checks;
-mod launch;
-mod lend;
+mod network;
+mod record;
 mod settle;
-mod wait;
+mod start;
+mod verifier;
 
+use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use portero_ledger::{Entry, Kind};
-use portero_policy::delegation::history::{self, Event};
-use portero_policy::{Judgement, Tier, Verdict, Writes, shell};
-use portero_protocol::{Caller, Command, Connection, Done, Mode, Reply, Report, exit};
+use portero_policy::{Judgement, Verdict, Writes, shell};
+use portero_protocol::{Caller, Command, Connection, Done, Mode, Reply};
 
-use crate::call::Call;
-use crate::clock;
+use super::context::RequestContext;
+use super::{edits, private};
+use crate::changes::{Origin, decide};
 use crate::error::{Context, Error, Result};
-use crate::words::list;
-pub use baseline::Ready;
-pub use cells::{Cells, SpareCell};
-use launch::{Ended, Launch};
-use lend::Loan;
+use crate::exec::Cut;
+use record::{Outcome, RunRecord};
+use start::Finished;
 
 /// A request as the shim sent it.
-pub struct Order<'a> {
+pub struct RunRequest<'a> {
     pub caller: &'a Caller,
     pub text: String,
     pub timeout_ms: Option<u64>,
@@ -48,196 +43,122 @@ pub fn text_of(command: Command) -> Result<String> {
     Ok(text)
 }
 
-pub fn serve(call: &mut Call<'_>, order: &Order<'_>, client: &mut Connection) -> Result<Done> {
-    if order.mode != Mode::Current && call.role.writes != Writes::Copy {
+pub fn run(
+    context: &mut RequestContext<'_>,
+    request: &RunRequest<'_>,
+    client: &mut Connection,
+) -> Result<Done> {
+    if request.mode != Mode::Current && context.role.writes != Writes::Copy {
         return Err(Error::usage("--on-baseline and --compare are for a verifier"));
     }
-    let mut judgement = call.judge(&order.text);
+    let mut judgement = context.judge(&request.text);
     if let Some(refusal) = judgement.refusal.take() {
-        return call.deny(None, &order.text, &refusal.into());
+        return context.deny(None, &request.text, &refusal.into());
     }
-    call.gate.settle_edits(&call.grant, false)?;
-    let (exit, mut report, here) = transact(call, order, &judgement, order.mode == Mode::Baseline, client)?;
-    if order.mode == Mode::Compare && here.verdict == Verdict::Ran {
-        call.notes.push("the same on the baseline:".into());
-        let _ = client.send(&Reply::Notice(std::mem::take(&mut call.notes).join("\n")), &[]);
-        let (their_exit, _, there) = transact(call, order, &judgement, true, client)?;
-        let Some((word, sentence)) = baseline::compare(&here, &there) else {
-            return Ok(call.done(their_exit, Some(report)));
+    edits::settle_finished(context.gate, &context.grant)?;
+    let here = run_recorded(context, request, &judgement, request.mode == Mode::Baseline, client)?;
+    private::follow_ignore_rules(context);
+    let mut report = here.report(context);
+    if request.mode == Mode::Compare && here.facts.verdict == Verdict::Ran {
+        context.notes.push("the same on the baseline:".into());
+        let _ = client.send(&Reply::Notice(std::mem::take(&mut context.notes).join("\n")), &[]);
+        let there = run_recorded(context, request, &judgement, true, client)?;
+        let Some((word, sentence)) = baseline::compare(&here.facts, &there.facts) else {
+            return Ok(context.done(there.exit, Some(report)));
         };
-        (report.comparison, report.baseline_exit_code) = (Some(word.into()), baseline::outcome(&there));
-        call.notes.push(sentence);
+        report.comparison = Some(word.into());
+        report.baseline_exit_code = baseline::outcome(&there.facts);
+        context.notes.push(sentence);
     }
-    Ok(call.done(exit, Some(report)))
+    Ok(context.done(here.exit, Some(report)))
 }
 
 /// One run of an allowed text, from its first record to its last.
-struct Run<'r, 'g> {
-    call: &'r mut Call<'g>,
-    judgement: &'r Judgement,
-    facts: history::Request,
-    tier: Tier,
-    reason: Option<String>,
-    /// What the shim exits with.
-    exit: u8,
-    /// A landing has written the result to the ledger and the history.
-    is_recorded: bool,
-}
-
-fn transact(
-    call: &mut Call<'_>,
-    order: &Order<'_>,
+fn run_recorded(
+    context: &mut RequestContext<'_>,
+    request: &RunRequest<'_>,
     judgement: &Judgement,
     on_baseline: bool,
     client: &mut Connection,
-) -> Result<(u8, Report, history::Request)> {
-    let parts =
-        judgement.commands.iter().map(|command| portero_ledger::redact(&command.text).into()).collect();
-    let facts =
-        history::Request { parts, own_exit: judgement.own_exit, on_baseline, ..call.begin(&order.text)? };
-    let tier = call.tier().0;
-    let mut run = Run { call, judgement, facts, tier, reason: None, exit: exit::FAILED, is_recorded: false };
-    let start = Entry { event: Kind::Start, verdict: None, ..run.entry() };
-    run.call
-        .gate
-        .record(start)
-        .map_err(|error| Error::failed(format!("{error}. Nothing runs unrecorded.")))?;
-    if let Err(error) = run.execute(order, client) {
-        (run.facts.verdict, run.exit) = (Verdict::Error, error.kind.exit_code());
-        run.facts.changes.clear();
-        run.call.notes.push(format!(
-            "error {}: {error}\nnothing was changed; if it stays so, return status: blocked.",
-            run.facts.id
-        ));
-        run.reason = Some(error.message);
-    }
-    if !run.is_recorded {
-        run.call.gate.record(run.entry())?;
-        run.call.grant.remember(Event::Request(run.facts.clone()))?;
-    }
-    Ok((run.exit, run.report(), run.facts))
+) -> Result<RunRecord> {
+    let mut record = RunRecord::start(context, &request.text, judgement, on_baseline)?;
+    let outcome = transact(context, request, judgement, &mut record, client);
+    record.finish(context, outcome).map(|()| record)
 }
 
-impl Run<'_, '_> {
-    fn report(&self) -> Report {
-        Report { tier: Some(self.tier), reason: self.reason.clone(), ..self.call.report(&self.facts) }
-    }
+fn transact(
+    context: &mut RequestContext<'_>,
+    request: &RunRequest<'_>,
+    judgement: &Judgement,
+    record: &mut RunRecord,
+    client: &mut Connection,
+) -> Result<Outcome> {
+    let is_verifier = context.role.writes == Writes::Copy;
+    let limits = context.policy.settings().limits.clone();
 
-    fn entry(&self) -> Entry {
-        let mut entry = self.call.entry(&self.report(), None);
-        entry.duration_ms = Some(clock::now_ms().saturating_sub(self.facts.at));
-        if self.facts.on_baseline {
-            entry.detail.insert("on_baseline".into(), true.into());
+    // Run the command. A verifier keeps what a command that was cut short left in its copy.
+    let Finished { mut session, feed, before, lent, cut } =
+        start::run_confined(context, request, judgement, record, client)?;
+    if let Some(cut) = cut {
+        record.note_cut(context, cut);
+        if !is_verifier {
+            return Ok(Outcome::Unrecorded);
         }
-        entry
     }
 
-    fn execute(&mut self, order: &Order<'_>, client: &mut Connection) -> Result<()> {
-        // Each failure to mount lowers the tier, so this ends.
-        while !self.attempt(order, client)? {}
-        Ok(())
+    // Read what it left, and what others changed meanwhile.
+    let mut found = match session.classify(&context.rules(), limits.disk_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            record.note_cut(context, Cut::disk_limit(limits.disk_mb));
+            return Ok(Outcome::Unrecorded);
+        }
+        other => other.cannot("read the changes")?,
+    };
+    // Taking a lent file back is no change of the command's.
+    found.unchanged.retain(|path| !lent.contains(path));
+    if !found.changes.is_empty() {
+        context.grant.workspace.poll();
+    }
+    let mut meanwhile = feed.take();
+    meanwhile.paths.extend(found.stale.iter().cloned());
+    if is_verifier {
+        verifier::note_edits(context, record, judgement, &found, &before);
+        settle::keep(context, session, &found, &meanwhile);
+        return Ok(Outcome::Unrecorded);
     }
 
-    /// Returns false if the tier turned out not to work, and nothing has run.
-    fn attempt(&mut self, order: &Order<'_>, client: &mut Connection) -> Result<bool> {
-        let (tier, cell) = self.call.confinement()?;
-        self.tier = tier;
-        let (grant, limits) = (self.call.grant.clone(), self.call.policy.settings().limits.clone());
-        let most = Duration::from_secs(if limits.timeout_seconds == 0 {
-            u32::MAX.into()
-        } else {
-            limits.timeout_seconds
-        });
-        let (loan, entry) = (Loan::for_command(self.call, self.judgement, order.caller), self.entry());
-        let launch = Launch {
-            caller: order.caller,
-            text: &order.text,
-            judgement: Some(self.judgement),
-            loan: &loan,
-            stdio: &order.stdio,
-            timeout: order.timeout_ms.map_or(most, |asked| Duration::from_millis(asked).min(most)),
-            tier,
-            cell: &cell,
-            entry: &entry,
+    // Land all of its changes, or hold them all.
+    record.note_changes(&found);
+    let mut outcome = Outcome::Unrecorded;
+    if !found.changes.is_empty() {
+        let spent_check = context.spent_check()?;
+        let origin = Origin::Command {
+            tree: session.tree(),
+            meanwhile: &meanwhile,
+            spent_check: spent_check.as_deref(),
         };
-        let view = grant.view(tier, self.facts.on_baseline, &self.call.gate.trash);
-        // Subscribed before the view is made, so that no edit falls between the two.
-        let feed = grant.workspace.subscribe();
-        if self.facts.on_baseline && !baseline::prepare(self.call, &view, &launch, client)? {
-            return Ok(false);
-        }
-        let secrets = &self.call.now.secrets;
-        let secrets = if loan.files.is_empty() { secrets.clone() } else { secrets.without(&loan.files) };
-        let mut session = view.open(&secrets, self.call.now.time).cannot("make the view")?;
-        let before = view.edits();
-        let Some(mut ended) = launch.run(self.call, &session, client)? else { return Ok(false) };
-        session.set_mount(ended.remains.take_mount());
-        let dropped = view.take_dropped();
-        if !dropped.is_empty() {
-            self.call.notes.push(format!(
-                "your private {} went with an earlier command that changed it and did not land",
-                list(dropped)
-            ));
-        }
-        let lost = std::mem::take(&mut session.lost);
-        let is_cut = self.take_in(ended, &lost, &loan);
-        let keeps_edits = self.call.role.writes == Writes::Copy;
-        if is_cut && !keeps_edits {
-            return Ok(true);
-        }
-        let _landing = (!keeps_edits).then(|| grant.workspace.lock_landing());
-        // `close` may have had the lock first, and nothing could undo a landing after it.
-        if grant.state() == crate::grant::State::Closed {
-            self.note_cut(wait::Cut::Stopped("interrupted", "its grant was ended".into()));
-            return Ok(true);
-        }
-        let Some(mut sorted) =
-            session.sort(&self.call.rules(), launch::bytes(limits.disk_mb)).cannot("read the changes")?
-        else {
-            self.note_cut(wait::disk_limit(limits.disk_mb));
-            return Ok(true);
+        let objections = match decide(&found.changes, origin, &context.rules()) {
+            Ok(cleared) => settle::land(context, record, cleared, session.tree())?,
+            Err(objections) => objections,
         };
-        // Taking a lent file back is no change of the command's.
-        sorted.unchanged.retain(|path| !loan.files.contains(path));
-        if !sorted.steps.is_empty() {
-            grant.workspace.poll();
+        if !objections.is_empty() {
+            return settle::hold(context, record, session, found, objections).map(|()| Outcome::Recorded);
         }
-        if keeps_edits {
-            self.keep_in_copy(session, sorted, &before, &feed.take());
-            return Ok(true);
-        }
-        self.land_or_hold(session, sorted, &feed.take()).map(|()| true)
+        outcome = Outcome::Recorded;
     }
+    settle::announce_private(context, &found, session.tree());
+    settle::keep(context, session, &found, &meanwhile);
+    Ok(outcome)
+}
 
-    /// Notes how the command ended. Returns whether it was cut short.
-    fn take_in(&mut self, mut ended: Ended, lost: &[portero_policy::RelPath], loan: &Loan) -> bool {
-        let notes = &mut self.call.notes;
-        if self.call.grant.lost_view.swap(false, Ordering::Relaxed) {
-            notes.push("the daemon was restarted, and this grant's earlier private changes are gone".into());
-        }
-        if !lost.is_empty() && !self.facts.on_baseline {
-            notes.push(format!(
-                "the workspace has changed {}, so it wins over your private version",
-                list(lost)
-            ));
-        }
-        notes.append(&mut ended.notes);
-        if ended.exit.stragglers && ended.cut.is_none() {
-            notes.push(
-                "processes left in the background were ended with the command: \
-                 start a server and its client in one command"
-                    .into(),
-            );
-        }
-        let files = self.call.now.secrets.paths().iter().filter(|path| !loan.files.contains(path));
-        let mut withheld = files.map(ToString::to_string).chain(ended.withheld).peekable();
-        if ended.checks.iter().any(|check| check.exit_code != 0) && withheld.peek().is_some() {
-            notes.push(format!("withheld from this check as secrets: {}", list(withheld)));
-        }
-        self.call.remains.push(ended.remains);
-        self.exit = ended.exit.code as u8;
-        (self.facts.verdict, self.facts.exit_code) = (Verdict::Ran, Some(ended.exit.code));
-        (self.facts.checks, self.facts.connected) = (ended.checks, ended.connected);
-        ended.cut.map(|cut| self.note_cut(cut)).is_some()
+/// Gets ready for the grant's next command, whose own attempt reports any error.
+pub fn prepare_next(context: &RequestContext<'_>) {
+    let (gate, resources) = (context.gate, &context.grant.resources);
+    if !context.grant.is_lasting() {
+        resources.drop_views();
+        gate.executor.prepare_spare(&resources.sandboxes);
+    } else if let Ok((tier, confined)) = resources.sandboxes.strongest(&gate.executor, context.needs()) {
+        confined.sandbox.prepare();
+        context.view(tier, false).prepare();
     }
 }

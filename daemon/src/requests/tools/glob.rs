@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use portero_policy::{RelPath, Surface, decode};
 
 use super::output::{Output, shown};
-use super::sight::{Found, Sight};
+use super::scope::{Found, ReadScope};
 use super::tree::{Entry, Folder};
 use super::walk::{Visitor, walk};
 use crate::error::{Error, Result};
@@ -26,16 +26,16 @@ pub fn split(pattern: &str) -> Result<(PathBuf, Surface)> {
 /// Calls `found` on each file beneath `start` that the glob covers, until it returns false. Returns whether
 /// ignored paths were left out.
 pub fn each(
-    sight: &Sight,
+    scope: &ReadScope,
     start: &Found,
     glob: &Surface,
     found: &(dyn Fn(&RelPath) -> bool + Sync),
 ) -> io::Result<bool> {
-    walk(sight, start, || Matcher { start: &start.folder.path, glob, found })
+    walk(scope, start, || Matcher { start: &start.folder.path, glob, found })
 }
 
 pub fn print(
-    sight: &Sight,
+    scope: &ReadScope,
     given: &Path,
     start: &Found,
     glob: &Surface,
@@ -44,7 +44,7 @@ pub fn print(
     let top = start.file.as_ref().map_or(&start.folder.path, |file| &file.path);
     let print = |path: &RelPath| output.add(path, [shown(given, top, path), b"\n".to_vec()].concat());
     if start.file.is_none() {
-        return each(sight, start, glob, &print);
+        return each(scope, start, glob, &print);
     }
     if given.as_os_str().as_encoded_bytes().last() != Some(&b'/') {
         print(top);

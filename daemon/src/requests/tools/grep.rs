@@ -10,7 +10,7 @@ use portero_protocol::Search;
 use rustix::fs::FileType;
 
 use super::output::{BATCH, Output, shown};
-use super::sight::{Content, Found, Sight, Unseen};
+use super::scope::{Content, Found, ReadScope, Unseen};
 use super::tree::{Entry, Folder};
 use super::walk::{Visitor, walk};
 use crate::error::{Error, Result};
@@ -46,7 +46,13 @@ impl<'a> Query<'a> {
     }
 
     /// Returns whether ignored paths were left out.
-    pub fn run(&self, sight: &Sight, given: &Path, start: &Found, output: &Output) -> Result<bool, Unseen> {
+    pub fn run(
+        &self,
+        scope: &ReadScope,
+        given: &Path,
+        start: &Found,
+        output: &Output,
+    ) -> Result<bool, Unseen> {
         let grep = || Grep {
             query: self,
             // A clone has its own cache, for which no thread then waits.
@@ -57,14 +63,14 @@ impl<'a> Query<'a> {
                 .before_context(self.search.context.min(1000))
                 .after_context(self.search.context.min(1000))
                 .build(),
-            sight,
+            scope,
             given,
             start,
             output,
         };
         match &start.file {
             Some(file) => grep().search(&start.folder, file).map(|_| false),
-            None => Ok(walk(sight, start, grep)?),
+            None => Ok(walk(scope, start, grep)?),
         }
     }
 }
@@ -73,7 +79,7 @@ struct Grep<'a> {
     query: &'a Query<'a>,
     matcher: RegexMatcher,
     searcher: Searcher,
-    sight: &'a Sight,
+    scope: &'a ReadScope,
     given: &'a Path,
     start: &'a Found,
     output: &'a Output,
@@ -92,7 +98,7 @@ impl Grep<'_> {
             lines: Vec::new(),
             is_read: true,
         };
-        let searched = match self.sight.content(self.start.skill.as_deref(), folder, entry)? {
+        let searched = match self.scope.content(self.start.skill.as_deref(), folder, entry)? {
             Content::Whole(file) => self.searcher.search_reader(&self.matcher, file, &mut printer),
             Content::Filtered(bytes) => self.searcher.search_slice(&self.matcher, &bytes, &mut printer),
         };

@@ -3,7 +3,7 @@
 pub mod glob;
 mod grep;
 mod output;
-mod sight;
+mod scope;
 mod tree;
 mod walk;
 
@@ -15,11 +15,12 @@ use std::path::{Path, PathBuf};
 use portero_policy::{decode, shell, visible};
 use portero_protocol::{Done, Tool, exit};
 
-use crate::call::{Call, Denial};
 use crate::error::Result;
-use output::{Output, Patient};
-pub use sight::Sight;
-use sight::{Found, Unseen};
+use crate::requests::context::RequestContext;
+use crate::requests::refusal::Denial;
+use output::{BlockingWriter, Output};
+pub use scope::ReadScope;
+use scope::{Found, Unseen};
 
 const NOTHING_FOUND: u8 = 1;
 /// What a shell reports for a program whose reader has gone.
@@ -27,8 +28,8 @@ const BROKEN_PIPE: u8 = 128 + 13;
 
 /// One use of a tool.
 struct Use<'c, 'g> {
-    call: &'c mut Call<'g>,
-    sight: Sight,
+    context: &'c mut RequestContext<'g>,
+    scope: ReadScope,
     name: &'static str,
     /// For the ledger.
     command: String,
@@ -36,11 +37,11 @@ struct Use<'c, 'g> {
     given: PathBuf,
 }
 
-pub fn serve(call: &mut Call<'_>, tool: Tool, output: OwnedFd) -> Result<Done> {
-    let (sight, output) = (Sight::of(call)?, File::from(output));
+pub fn serve(context: &mut RequestContext<'_>, tool: Tool, output: OwnedFd) -> Result<Done> {
+    let (scope, output) = (ReadScope::of(context)?, File::from(output));
     let start = |name, words: &[&String], given| {
         let words: Vec<_> = words.iter().map(|word| decode(word).to_string_lossy().into_owned()).collect();
-        Use { call, sight, name, command: format!("{name} {}", shell::join(&words)), given }
+        Use { context, scope, name, command: format!("{name} {}", shell::join(&words)), given }
     };
     match &tool {
         Tool::Read { path, offset, limit } => {
@@ -51,12 +52,12 @@ pub fn serve(call: &mut Call<'_>, tool: Tool, output: OwnedFd) -> Result<Done> {
             let words: Vec<_> = [&search.pattern].into_iter().chain(&search.path).collect();
             let given = search.path.as_deref().map(decode).unwrap_or_default().into();
             start("grep", &words, given)
-                .search(output, |sight, given, top, output| query.run(sight, given, top, output))
+                .search(output, |scope, given, top, output| query.run(scope, given, top, output))
         }
         Tool::Glob { pattern } => {
             let (given, glob) = glob::split(pattern)?;
-            start("glob", &[pattern], given).search(output, |sight, given, top, output| {
-                Ok(glob::print(sight, given, top, &glob, output)?)
+            start("glob", &[pattern], given).search(output, |scope, given, top, output| {
+                Ok(glob::print(scope, given, top, &glob, output)?)
             })
         }
     }
@@ -64,21 +65,21 @@ pub fn serve(call: &mut Call<'_>, tool: Tool, output: OwnedFd) -> Result<Done> {
 
 impl Use<'_, '_> {
     fn read(mut self, offset: Option<usize>, limit: Option<usize>, output: File) -> Result<Done> {
-        let content = match self.sight.open(&self.call.cwd.join(&self.given)) {
+        let content = match self.scope.open(&self.context.cwd.join(&self.given)) {
             Ok(content) => content,
             Err(unseen) => return self.unseen(unseen),
         };
-        self.call.record_use(self.name, &self.command)?;
+        self.context.record_use(self.name, &self.command)?;
         // Holding the private layer while the caller reads would make the next command copy it.
-        self.sight.private = None;
+        self.scope.private = None;
         let skipped = offset.unwrap_or(1).saturating_sub(1);
         match copy_lines(
             BufReader::with_capacity(64 << 10, content.reader()),
             skipped,
             limit,
-            Patient(output),
+            BlockingWriter::new(output, &self.context.cancel),
         ) {
-            Ok(()) => Ok(self.call.done(0, None)),
+            Ok(()) => Ok(self.context.done(0, None)),
             Err(error) => Ok(self.failed(&error)),
         }
     }
@@ -87,31 +88,31 @@ impl Use<'_, '_> {
     fn search(
         mut self,
         output: File,
-        run: impl FnOnce(&Sight, &Path, &Found, &Output) -> Result<bool, Unseen>,
+        run: impl FnOnce(&ReadScope, &Path, &Found, &Output) -> Result<bool, Unseen>,
     ) -> Result<Done> {
-        let found = self.sight.find(&self.call.cwd.join(&self.given)).and_then(|top| {
+        let found = self.scope.find(&self.context.cwd.join(&self.given)).and_then(|top| {
             // A key is known by its content alone.
             top.file
                 .iter()
-                .try_for_each(|file| self.sight.content(top.skill.as_deref(), &top.folder, file).map(drop))?;
+                .try_for_each(|file| self.scope.content(top.skill.as_deref(), &top.folder, file).map(drop))?;
             Ok(top)
         });
         let top = match found {
             Ok(top) => top,
             Err(unseen) => return self.unseen(unseen),
         };
-        self.call.record_use(self.name, &self.command)?;
-        let output = Output::new(output);
-        let searched = run(&self.sight, &self.given, &top, &output);
+        self.context.record_use(self.name, &self.command)?;
+        let output = Output::new(BlockingWriter::new(output, &self.context.cancel));
+        let searched = run(&self.scope, &self.given, &top, &output);
         match searched.and_then(|skipped| Ok((skipped, output.finish()?))) {
             Ok((skipped, (any, notes))) => {
-                self.call.notes.extend(notes);
+                self.context.notes.extend(notes);
                 if skipped && !any {
-                    self.call.notes.push(
+                    self.context.notes.push(
                         "nothing found; paths that git ignores are left out unless you name them".into(),
                     );
                 }
-                Ok(self.call.done(if any { 0 } else { NOTHING_FOUND }, None))
+                Ok(self.context.done(if any { 0 } else { NOTHING_FOUND }, None))
             }
             Err(Unseen::Io(error)) => Ok(self.failed(&error)),
             Err(unseen) => self.unseen(unseen),
@@ -126,21 +127,21 @@ impl Use<'_, '_> {
                 Denial::blocked("workspace", format!("{path} leads outside the workspace and your skills"))
             }
             Unseen::Io(error) => {
-                self.call.record_use(self.name, &self.command)?;
+                self.context.record_use(self.name, &self.command)?;
                 return Ok(self.failed(&error));
             }
         };
-        self.call.deny(Some(self.name), &self.command, &denial)
+        self.context.deny(Some(self.name), &self.command, &denial)
     }
 
     /// Exits as `cat`, `grep` and `ls` would.
     fn failed(&mut self, error: &io::Error) -> Done {
         if error.kind() == io::ErrorKind::BrokenPipe {
-            return self.call.done(BROKEN_PIPE, None);
+            return self.context.done(BROKEN_PIPE, None);
         }
         let path = if self.given.as_os_str().is_empty() { Path::new(".") } else { &self.given };
-        self.call.notes.push(format!("cannot read {}: {error}", visible(&path.to_string_lossy())));
-        self.call.done(if self.name == "grep" { exit::USAGE } else { NOTHING_FOUND }, None)
+        self.context.notes.push(format!("cannot read {}: {error}", visible(&path.to_string_lossy())));
+        self.context.done(if self.name == "grep" { exit::USAGE } else { NOTHING_FOUND }, None)
     }
 }
 

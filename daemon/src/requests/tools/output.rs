@@ -7,27 +7,49 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use portero_policy::{RelPath, visible};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::error::lock;
+use portero_tree::lock;
+
+use crate::cancel::Cancel;
 
 /// Results are sorted by path. Past this size they go out in sorted batches, to bound memory.
 pub const BATCH: usize = 4 << 20;
 const MAX_NOTES: usize = 10;
 
-/// Writes to a descriptor that its owner may have made non-blocking.
-pub struct Patient(pub File);
+/// A pipe that has any room takes this much without making its writer wait.
+const PIPE_BUF: usize = 4096;
 
-impl Write for Patient {
+/// Waits for a slow reader, also on a non-blocking descriptor, but no longer than the request lasts.
+pub struct BlockingWriter {
+    file: File,
+    /// A regular file never makes its writer wait for a reader.
+    is_regular: bool,
+    cancel: Cancel,
+}
+
+impl BlockingWriter {
+    pub fn new(file: File, cancel: &Cancel) -> Self {
+        Self { is_regular: file.metadata().is_ok_and(|meta| meta.is_file()), file, cancel: cancel.clone() }
+    }
+}
+
+impl Write for BlockingWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        loop {
-            match self.0.write(bytes) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?;
-                }
+        const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        while !self.is_regular {
+            if poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&TICK))? == 0
+                || self.cancel.is_stopping()
+            {
+                self.cancel.check()?;
+                continue;
+            }
+            match self.file.write(&bytes[..bytes.len().min(PIPE_BUF)]) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 written => return written,
             }
         }
+        self.file.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -38,7 +60,7 @@ impl Write for Patient {
 pub struct Output(Mutex<State>);
 
 struct State {
-    file: Patient,
+    file: BlockingWriter,
     waiting: Vec<(RelPath, Vec<u8>)>,
     size: usize,
     any: bool,
@@ -47,15 +69,8 @@ struct State {
 }
 
 impl Output {
-    pub fn new(file: File) -> Self {
-        Self(Mutex::new(State {
-            file: Patient(file),
-            waiting: vec![],
-            size: 0,
-            any: false,
-            notes: vec![],
-            failure: None,
-        }))
+    pub fn new(file: BlockingWriter) -> Self {
+        Self(Mutex::new(State { file, waiting: vec![], size: 0, any: false, notes: vec![], failure: None }))
     }
 
     /// Adds whole lines about one file. False once nobody reads any more.
@@ -72,7 +87,7 @@ impl Output {
 
     pub fn note(&self, path: &RelPath, error: &io::Error) {
         let mut state = lock(&self.0);
-        if state.notes.len() < MAX_NOTES && !crate::disk::is_absent(error) {
+        if state.notes.len() < MAX_NOTES && !portero_tree::disk::is_absent(error) {
             state.notes.push(format!("{path} was skipped: {error}"));
         }
     }

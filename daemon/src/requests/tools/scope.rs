@@ -14,16 +14,17 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::tree::{Entry, Folder};
-use crate::call::Call;
 use crate::error::Context;
+use crate::git;
+use crate::requests::context::RequestContext;
 use crate::view::Private;
-use crate::workspace::{Secrets, Workspace, git};
+use crate::workspace::{Secrets, Workspace};
 
 const MAX_LINKS: usize = 40;
 /// The most that is read of a file that must be filtered as a whole.
 const MAX_FILTERED: u64 = 16 << 20;
 
-pub struct Sight {
+pub struct ReadScope {
     pub workspace: Arc<Workspace>,
     pub policy: Arc<Policy>,
     pub home: PathBuf,
@@ -78,22 +79,23 @@ impl Content {
     }
 }
 
-impl Sight {
-    pub fn of(call: &Call) -> crate::error::Result<Self> {
+impl ReadScope {
+    pub fn of(context: &RequestContext) -> crate::error::Result<Self> {
         let inode = |path: PathBuf| Some(path.metadata().ok()?.ino());
-        let private = call.grant.used_view().map(|view| view.private(call.now.time)).transpose();
-        let doc = call.terms.authority().doc.as_ref().filter(|_| !call.role.reads_log);
-        let home = &call.gate.home;
+        let private =
+            context.grant.resources.used_view().map(|view| view.private(&context.snapshot)).transpose();
+        let doc = context.compiled.authority().doc.as_ref().filter(|_| !context.role.reads_log);
+        let home = &context.gate.home;
         Ok(Self {
-            workspace: call.grant.workspace.clone(),
-            policy: call.policy.clone(),
-            home: call.terms.home.clone(),
+            workspace: context.grant.workspace.clone(),
+            policy: context.policy.clone(),
+            home: context.compiled.home.clone(),
             private: private.cannot("look at the grant's private files")?.flatten().map(Arc::new),
-            secrets: call.now.secrets.clone(),
-            skills: call.terms.skill_paths(),
+            secrets: context.snapshot.secrets.clone(),
+            skills: context.skill_paths(),
             gate: [&home.state, &home.audit].iter().filter_map(|dir| dir.canonicalize().ok()).collect(),
-            cut_at_log: doc.map(|doc| (doc.clone(), inode(call.root().join(doc)))),
-            git_config: git::folder_of(call.root())
+            cut_at_log: doc.map(|doc| (doc.clone(), inode(context.root().join(doc)))),
+            git_config: git::folder_of(context.root())
                 .and_then(|git| inode(git::common_folder(&git).join("config"))),
             secret_inodes: OnceLock::new(),
         })
@@ -150,10 +152,12 @@ impl Sight {
         }
         // The way in may lead through a link, and on to a file that only the view has.
         let outer: Vec<_> = path.ancestors().collect();
-        if let Some(door) =
-            outer.iter().rev().find(|door| door.canonicalize().is_ok_and(|real| real == self.workspace.root))
+        if let Some(entrance) = outer
+            .iter()
+            .rev()
+            .find(|entrance| entrance.canonicalize().is_ok_and(|real| real == self.workspace.root))
         {
-            return Ok((None, path.strip_prefix(door).unwrap_or(path).to_owned()));
+            return Ok((None, path.strip_prefix(entrance).unwrap_or(path).to_owned()));
         }
         let real = path.canonicalize().map_err(|_| Unseen::Outside)?;
         if let Ok(rest) = real.strip_prefix(&self.workspace.root) {

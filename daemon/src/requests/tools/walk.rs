@@ -8,11 +8,11 @@ use std::{io, thread};
 use portero_policy::RelPath;
 use rustix::fs::FileType;
 
-use super::sight::{Found, Sight};
+use super::scope::{Found, ReadScope};
 use super::tree::{Entry, Folder};
-use crate::change::is_staging_name;
-use crate::error::lock;
-use crate::workspace::Ignores;
+use crate::git::Ignores;
+use portero_tree::is_staging_name;
+use portero_tree::lock;
 
 const MAX_THREADS: usize = 12;
 /// A large folder is shared out in pieces of this many entries.
@@ -33,7 +33,7 @@ enum Job {
 }
 
 struct Walk<'a> {
-    sight: &'a Sight,
+    scope: &'a ReadScope,
     skill: Option<&'a Path>,
     /// Whoever names an ignored folder wants what is in it.
     obeys_ignores: bool,
@@ -45,11 +45,15 @@ struct Walk<'a> {
 }
 
 /// Returns whether ignored paths were left out.
-pub fn walk<V: Visitor>(sight: &Sight, start: &Found, visitor: impl Fn() -> V + Sync) -> io::Result<bool> {
+pub fn walk<V: Visitor>(
+    scope: &ReadScope,
+    start: &Found,
+    visitor: impl Fn() -> V + Sync,
+) -> io::Result<bool> {
     let top = &start.folder.path;
-    let is_ignored = || sight.workspace.ignores(&sight.policy, &sight.home).is_ignored(top, true);
+    let is_ignored = || scope.workspace.ignores(&scope.policy, &scope.home).is_ignored(top, true);
     let walk = Walk {
-        sight,
+        scope,
         skill: start.skill.as_deref(),
         obeys_ignores: start.skill.is_none() && !is_ignored(),
         queue: Mutex::new((vec![Job::Visit(start.folder.clone(), start.folder.entries()?)], 0)),
@@ -82,7 +86,7 @@ impl Drop for Busy<'_> {
 
 impl Walk<'_> {
     fn work(&self, mut visitor: impl Visitor) {
-        let mut ignores = self.sight.workspace.ignores(&self.sight.policy, &self.sight.home);
+        let mut ignores = self.scope.workspace.ignores(&self.scope.policy, &self.scope.home);
         while let Some((job, _busy)) = self.next() {
             match job {
                 _ if self.stopped.load(Ordering::Relaxed) => {}
@@ -135,7 +139,7 @@ impl Walk<'_> {
 
     fn shows(&self, entry: &Entry, ignores: &mut Ignores) -> bool {
         let name = entry.path.name();
-        if name == ".git" || is_staging_name(name) || self.sight.hides(self.skill, entry) {
+        if name == ".git" || is_staging_name(name) || self.scope.hides(self.skill, entry) {
             return false;
         }
         // An index that cannot be read is no reason to miss a tracked file.

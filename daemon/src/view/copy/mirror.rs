@@ -1,4 +1,4 @@
-//! A real copy of the workspace, for the tiers without overlayfs. Only what changed is brought over.
+//! One copy of the workspace. Only what changed is brought over.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -11,24 +11,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use portero_policy::RelPath;
+use portero_tree::clock::{self, FileTime, changed_at};
+use portero_tree::disk::{self, Unlocked, make_parents};
+use portero_tree::{Next, Root, Scratch, ScratchDir, is_staging_name, walk};
 
-use super::kept::Kept;
-use super::layer::make_parents;
 use super::relocate::Relocation;
-use crate::change::is_staging_name;
-use crate::clock::{self, changed_at};
-use crate::disk::{self, Scratch, Trash, Unlocked};
-use crate::workspace::{Changed, Feed, Secrets, Workspace, git};
+use crate::git;
+use crate::view::kept::{Kept, has_changed_since};
+use crate::workspace::{Changed, Feed, Secrets, Workspace};
 
-type Entries = HashMap<Box<OsStr>, Entry>;
+type Stamps = HashMap<Box<OsStr>, FileStamps>;
 
 /// One path of the copy, as it was last seen.
 #[derive(Default)]
-struct Entry {
+struct FileStamps {
     /// The stamp of the workspace's file that it equals; 0 if there is none.
     source: u64,
+    /// The content stamp of the workspace's file that it was copied from; 0 if there is none.
+    base: u32,
     own: u64,
-    children: Option<Box<Entries>>,
+    children: Option<Box<Stamps>>,
 }
 
 fn stamp(meta: &Metadata) -> u64 {
@@ -36,38 +38,57 @@ fn stamp(meta: &Metadata) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one((meta.ino(), meta.mode(), content)) | 1
 }
 
-/// What a command did to a copy, each folder before its content.
-pub type Touched = Vec<Touch>;
+/// Leaves out the change time, which a new name or mode of the file changes too.
+fn content_stamp(meta: &Metadata) -> u32 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((
+        meta.ino(),
+        meta.len(),
+        meta.mtime(),
+        meta.mtime_nsec(),
+    )) as u32
+        | 1
+}
 
+/// What a command did to one path. In a list, a directory precedes its contents.
 pub struct Touch {
     pub path: RelPath,
     /// `None` is a deletion.
     pub meta: Option<Metadata>,
     pub is_new: bool,
+    base: u32,
 }
 
-pub struct Copy {
+impl Touch {
+    /// Whether the workspace's file is another version than the copy had. An edit through a name outside the
+    /// workspace raises no event, so the copy can miss it.
+    pub fn was_outdated(&self, workspace: &Root) -> bool {
+        self.base != 0
+            && matches!(workspace.lstat(&self.path), Ok(Some((_, meta))) if content_stamp(&meta) != self.base)
+    }
+}
+
+pub struct Mirror {
     pub holder: Arc<Scratch>,
     pub dir: PathBuf,
     source: PathBuf,
     /// Commands use it at its own path.
     in_place: bool,
-    entries: Entries,
+    entries: Stamps,
     feed: Feed,
     secrets: Arc<Secrets>,
-    trash: Trash,
+    scratch: ScratchDir,
 }
 
-impl Copy {
+impl Mirror {
     /// An empty one, which the first `sync` fills.
-    pub fn new(workspace: &Workspace, trash: &Trash, in_place: bool) -> io::Result<Self> {
-        let holder = trash.folder()?;
+    pub fn new(workspace: &Workspace, scratch: &ScratchDir, in_place: bool) -> io::Result<Self> {
+        let holder = scratch.make_dir()?;
         let dir = holder.join(workspace.root.file_name().unwrap_or_default());
         fs::create_dir(&dir)?;
         let (holder, source, feed) = (holder.into(), workspace.root.clone(), workspace.subscribe());
         feed.add(&Changed::unknown());
-        let (entries, secrets, trash) = (Entries::new(), Arc::default(), trash.clone());
-        Ok(Self { holder, dir, source, in_place, entries, feed, secrets, trash })
+        let (entries, secrets, scratch) = (Stamps::new(), Arc::default(), scratch.clone());
+        Ok(Self { holder, dir, source, in_place, entries, feed, secrets, scratch })
     }
 
     /// Has the next `sync` compare everything.
@@ -97,7 +118,7 @@ impl Copy {
             in_place: self.in_place,
             secrets,
             kept,
-            trash: &self.trash,
+            scratch: &self.scratch,
             wrote: false,
         };
         disk::set_mode(&self.dir, 0o700)?;
@@ -124,29 +145,33 @@ impl Copy {
         disk::imitate(&self.dir, &self.source.metadata()?)
     }
 
-    /// Takes over what `other`, a copy in use, keeps.
-    pub fn adopt(&mut self, other: &Path, kept: &Kept) -> io::Result<()> {
+    /// Takes over what `other`, a copy in use since `since`, keeps. Gives the kept paths that its command has
+    /// touched, which are not to be trusted.
+    pub fn adopt(&mut self, other: &Path, kept: &Kept, since: FileTime) -> io::Result<BTreeSet<RelPath>> {
         let dir = self.dir.clone();
         let relocation = self.in_place.then_some(Relocation { workspace: other, copy: &dir });
+        let mut unfinished = BTreeSet::new();
         for top in kept.tops.keys() {
             let Some(_unlocked) = make_parents(&self.dir, other, top)? else { continue };
-            self.trash.discard(&self.dir.join(top))?;
-            let mut folders = Vec::new();
+            self.scratch.discard(&self.dir.join(top))?;
+            let mut dirs = Vec::new();
             // A command is at work there, so a file may be gone by the time it is copied.
-            disk::walk(&other.join(top), |path, meta| {
-                let twin = self.dir.join(path.strip_prefix(other).unwrap_or(top));
+            let _ = walk(&other.join(top), |rest, _, meta| {
+                let original: PathBuf = other.iter().chain(top.iter()).chain(rest.iter()).collect();
+                let twin: PathBuf = dir.iter().chain(top.iter()).chain(rest.iter()).collect();
                 if meta.is_dir() {
-                    folders.extend(fs::create_dir(&twin).map(|()| (twin, meta.clone())));
+                    dirs.extend(fs::create_dir(&twin).map(|()| (twin, meta.clone())));
                 } else {
-                    let _ = copy_entry(path, &twin, meta, relocation.as_ref());
+                    let _ = copy_entry(&original, &twin, meta, relocation.as_ref());
                 }
-                true
+                Ok(Next::Enter)
             });
-            folders.iter().rev().try_for_each(|(folder, meta)| disk::imitate(folder, meta))?;
+            dirs.iter().rev().try_for_each(|(dir, meta)| disk::imitate(dir, meta))?;
+            unfinished.extend(has_changed_since(&other.join(top), since).then(|| top.clone()));
         }
         self.touched(&mut Unlocked::default())?;
         clock::next_tick();
-        Ok(())
+        Ok(unfinished)
     }
 
     /// Removes `path`, which a command added, and forgets it.
@@ -154,15 +179,15 @@ impl Copy {
         let above = path.folder().and_then(|folder| find(&mut self.entries, &folder));
         // What lay in a folder that was taken back is known no more.
         if let Some(siblings) = above.and_then(|folder| folder.children.as_mut()) {
-            self.trash.discard(&self.dir.join(path))?;
+            self.scratch.discard(&self.dir.join(path))?;
             siblings.remove(path.name());
         }
         Ok(())
     }
 
     /// What differs from the last look.
-    pub fn touched(&mut self, unlocked: &mut Unlocked) -> io::Result<Touched> {
-        let mut touched = Touched::new();
+    pub fn touched(&mut self, unlocked: &mut Unlocked) -> io::Result<Vec<Touch>> {
+        let mut touched = Vec::new();
         unlocked.add(&self.dir, &self.dir.metadata()?)?;
         compare(&self.dir, &RelPath::default(), &mut self.entries, unlocked, &mut touched)?;
         if !touched.is_empty() {
@@ -172,7 +197,7 @@ impl Copy {
     }
 }
 
-fn find<'a>(entries: &'a mut Entries, path: &Path) -> Option<&'a mut Entry> {
+fn find<'a>(entries: &'a mut Stamps, path: &Path) -> Option<&'a mut FileStamps> {
     let mut names = path.iter();
     let first = entries.get_mut(names.next()?);
     names.fold(first, |entry, name| entry?.children.as_mut()?.get_mut(name))
@@ -181,9 +206,9 @@ fn find<'a>(entries: &'a mut Entries, path: &Path) -> Option<&'a mut Entry> {
 fn compare(
     top: &Path,
     folder: &RelPath,
-    entries: &mut Entries,
+    entries: &mut Stamps,
     unlocked: &mut Unlocked,
-    touched: &mut Touched,
+    touched: &mut Vec<Touch>,
 ) -> io::Result<()> {
     let full = top.join(folder);
     let mut listed = 0;
@@ -200,6 +225,7 @@ fn compare(
                 path: folder.child(&name),
                 meta: Some(meta.clone()),
                 is_new: entry.own == 0,
+                base: std::mem::take(&mut entry.base),
             });
             (entry.source, entry.own) = (0, stamp(&meta));
             unlocked.add(&found.path(), &meta)?;
@@ -213,7 +239,12 @@ fn compare(
     }
     if listed != entries.len() {
         let gone = entries.extract_if(|name, _| full.join(&**name).symlink_metadata().is_err());
-        touched.extend(gone.map(|(name, _)| Touch { path: folder.child(name), meta: None, is_new: false }));
+        touched.extend(gone.map(|(name, entry)| Touch {
+            path: folder.child(name),
+            meta: None,
+            is_new: false,
+            base: entry.base,
+        }));
     }
     Ok(())
 }
@@ -224,13 +255,13 @@ struct Sync<'a> {
     in_place: bool,
     secrets: &'a Secrets,
     kept: &'a Kept,
-    trash: &'a Trash,
+    scratch: &'a ScratchDir,
     wrote: bool,
 }
 
 impl Sync<'_> {
     /// Brings over `path`, or the first folder above it that the copy lacks.
-    fn path(&mut self, path: &RelPath, mut entries: &mut Entries) -> io::Result<()> {
+    fn path(&mut self, path: &RelPath, mut entries: &mut Stamps) -> io::Result<()> {
         let mut unlocked = Unlocked::default();
         for step in path.descent() {
             if step == *path || entries.get(step.name()).is_none_or(|entry| entry.children.is_none()) {
@@ -243,14 +274,14 @@ impl Sync<'_> {
         Ok(())
     }
 
-    fn folder(&mut self, folder: &RelPath, entries: &mut Entries) -> io::Result<()> {
+    fn folder(&mut self, folder: &RelPath, entries: &mut Stamps) -> io::Result<()> {
         let listed = fs::read_dir(self.source.join(folder)).into_iter().flatten().flatten();
         let mut names: BTreeSet<Box<OsStr>> = listed.map(|entry| entry.file_name().into()).collect();
         names.extend(entries.keys().cloned());
         names.iter().try_for_each(|name| self.entry(&folder.child(name), entries))
     }
 
-    fn entry(&mut self, path: &RelPath, entries: &mut Entries) -> io::Result<()> {
+    fn entry(&mut self, path: &RelPath, entries: &mut Stamps) -> io::Result<()> {
         if self.kept.holds(path) {
             return Ok(());
         }
@@ -268,8 +299,8 @@ impl Sync<'_> {
             return Ok(());
         }
         if entry.own != 0 && !(is_folder && entry.children.is_some()) {
-            self.trash.discard(&to)?;
-            entry = Entry::default();
+            self.scratch.discard(&to)?;
+            entry = FileStamps::default();
         }
         let Some(meta) = meta else { return Ok(()) };
         if is_folder {
@@ -279,6 +310,7 @@ impl Sync<'_> {
         } else {
             // A file written within this tick could change again and keep its stamp.
             entry.source = if changed_at(&meta) < clock::file_time() { stamp(&meta) } else { 0 };
+            entry.base = if meta.is_file() { content_stamp(&meta) } else { 0 };
             self.wrote = true;
             let relocation = self.in_place.then_some(Relocation { workspace: self.source, copy: self.copy });
             let copied = if is_git {

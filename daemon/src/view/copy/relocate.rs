@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::disk;
+use portero_tree::disk;
 
 /// Anything larger is a program, and no script.
 const LARGEST: u64 = 256 << 10;

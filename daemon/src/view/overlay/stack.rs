@@ -13,7 +13,7 @@ use std::{fs, io};
 
 use rustix::io::Errno;
 
-use crate::disk::{self, Scratch, Trash};
+use portero_tree::{Scratch, ScratchDir, disk};
 
 pub struct Stack {
     /// Holds the upper and the work folder.
@@ -21,20 +21,20 @@ pub struct Stack {
     /// Above the workspace, the topmost first.
     pub layers: Vec<Arc<Scratch>>,
     /// The upper folder, which the view's top shows.
-    top: Looks,
+    top: DirMetadata,
     mount: Option<OwnedFd>,
-    trash: Trash,
+    scratch: ScratchDir,
 }
 
 /// All that a command can change of a folder itself.
 #[derive(PartialEq)]
-struct Looks {
+struct DirMetadata {
     mode_and_owner: (u32, u32, u32),
     modified: SystemTime,
     attributes: Vec<Vec<u8>>,
 }
 
-fn looks(folder: &Path) -> io::Result<Looks> {
+fn dir_metadata(folder: &Path) -> io::Result<DirMetadata> {
     let (meta, mut names) = (folder.metadata()?, [0; 1024]);
     let size = rustix::fs::listxattr(folder, &mut names[..])
         .or_else(|error| if error == Errno::NOTSUP { Ok(0) } else { Err(error) })?;
@@ -42,7 +42,7 @@ fn looks(folder: &Path) -> io::Result<Looks> {
     let names = names[..size]
         .split(|&byte| byte == 0)
         .filter(|name| !name.is_empty() && !name.starts_with(b"user.overlay."));
-    Ok(Looks {
+    Ok(DirMetadata {
         mode_and_owner: (meta.mode(), meta.uid(), meta.gid()),
         modified: meta.modified()?,
         attributes: names.map(Into::into).collect(),
@@ -51,16 +51,27 @@ fn looks(folder: &Path) -> io::Result<Looks> {
 
 impl Stack {
     /// An upper and a work folder, which can be made ahead.
-    pub fn folders(trash: &Trash) -> io::Result<Scratch> {
-        let run = trash.folder()?;
+    pub fn make_dirs(scratch: &ScratchDir) -> io::Result<Scratch> {
+        let run = scratch.make_dir()?;
         fs::create_dir(run.join("upper"))?;
         fs::create_dir(run.join("work"))?;
         Ok(run)
     }
 
-    pub fn new(run: Scratch, layers: Vec<Arc<Scratch>>, workspace: &Path, trash: &Trash) -> io::Result<Self> {
+    pub fn new(
+        run: Scratch,
+        layers: Vec<Arc<Scratch>>,
+        workspace: &Path,
+        scratch: &ScratchDir,
+    ) -> io::Result<Self> {
         disk::imitate(&run.join("upper"), &workspace.metadata()?)?;
-        Ok(Self { top: looks(&run.join("upper"))?, run, layers, mount: None, trash: trash.clone() })
+        Ok(Self {
+            top: dir_metadata(&run.join("upper"))?,
+            run,
+            layers,
+            mount: None,
+            scratch: scratch.clone(),
+        })
     }
 
     pub fn upper(&self) -> PathBuf {
@@ -78,7 +89,7 @@ impl Stack {
         if let Some(old) = std::mem::replace(&mut self.mount, mount) {
             // If there is a new one, it is the same mount, and closing the old descriptor costs nothing.
             if self.mount.is_none() {
-                self.trash.close(old);
+                self.scratch.close(old);
             }
         }
     }
@@ -87,7 +98,7 @@ impl Stack {
     pub fn is_untouched(&self) -> bool {
         let upper = self.upper();
         self.mount.is_some()
-            && looks(&upper).is_ok_and(|top| top == self.top)
+            && dir_metadata(&upper).is_ok_and(|top| top == self.top)
             && fs::read_dir(upper).is_ok_and(|mut entries| entries.next().is_none())
     }
 

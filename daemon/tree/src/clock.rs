@@ -24,10 +24,15 @@ pub fn file_time() -> FileTime {
     read(ClockId::RealtimeCoarse)
 }
 
+/// No file that changed before now has a later time than this.
+pub fn exact_time() -> FileTime {
+    read(ClockId::Realtime)
+}
+
 /// Waits for the file clock's next tick, a few milliseconds at most. Whatever changed before this call
 /// has an earlier time than the result, and whatever changes after it has not.
 pub fn next_tick() -> FileTime {
-    let now = read(ClockId::Realtime);
+    let now = exact_time();
     for _ in 0..100 {
         if file_time() > now {
             break;
@@ -40,4 +45,9 @@ pub fn next_tick() -> FileTime {
 /// When anything about the file last changed. No program can set this back.
 pub fn changed_at(meta: &Metadata) -> FileTime {
     meta.ctime() * 1_000_000_000 + meta.ctime_nsec()
+}
+
+/// When the file's content, or a directory's list of names, was last written.
+pub fn modified_at(meta: &Metadata) -> FileTime {
+    meta.mtime().saturating_mul(1_000_000_000).saturating_add(meta.mtime_nsec())
 }

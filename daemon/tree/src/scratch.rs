@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::{fs, io, thread};
 
+use crate::disk;
+
 enum Job {
     Remove(PathBuf),
     Close(#[expect(dead_code)] OwnedFd),
@@ -15,23 +17,23 @@ enum Job {
     Report(#[expect(dead_code)] Sender<()>),
 }
 
-/// A folder whose content lasts no longer than the daemon, and a thread that empties it.
+/// A directory whose content lasts no longer than the daemon, and a thread that empties it.
 #[derive(Clone)]
-pub struct Trash {
+pub struct ScratchDir {
     dir: Arc<Path>,
     next: Arc<AtomicU64>,
     jobs: Sender<Job>,
 }
 
-impl Trash {
+impl ScratchDir {
     /// Also removes what an earlier daemon left in `dir`.
     pub fn open(dir: &Path) -> io::Result<Self> {
-        super::private_folder(dir)?;
+        disk::private_dir(dir)?;
         let (jobs, queue) = mpsc::channel();
-        thread::Builder::new().name("trash".into()).spawn(move || {
+        thread::Builder::new().name("scratch".into()).spawn(move || {
             for job in queue {
                 if let Job::Remove(path) = job
-                    && let Err(error) = super::remove(&path)
+                    && let Err(error) = disk::remove(&path)
                 {
                     tracing::warn!("cannot remove {}: {error}", path.display());
                 }
@@ -39,8 +41,8 @@ impl Trash {
         })?;
         // Names start at the time, so that none meets a leftover.
         let next = Arc::new(AtomicU64::new(crate::clock::now_ms() << 12));
-        let trash = Self { dir: dir.into(), next, jobs };
-        trash.empty().map(|()| trash)
+        let scratch = Self { dir: dir.into(), next, jobs };
+        scratch.empty().map(|()| scratch)
     }
 
     /// Frees everything, in use or not.
@@ -57,8 +59,8 @@ impl Trash {
         Scratch { path, jobs: self.jobs.clone() }
     }
 
-    /// A new, empty folder.
-    pub fn folder(&self) -> io::Result<Scratch> {
+    /// A new, empty directory.
+    pub fn make_dir(&self) -> io::Result<Scratch> {
         let scratch = self.reserve();
         fs::create_dir(&scratch.path)?;
         Ok(scratch)
@@ -66,9 +68,9 @@ impl Trash {
 
     /// Takes away whatever is at `path` now, and frees it later.
     pub fn discard(&self, path: &Path) -> io::Result<()> {
-        match super::lstat(path)? {
+        match disk::lstat(path)? {
             Some(meta) if meta.is_dir() || meta.len() > 1 << 20 => {
-                fs::rename(path, &*self.reserve()).or_else(|_| super::remove(path))
+                fs::rename(path, &*self.reserve()).or_else(|_| disk::remove(path))
             }
             Some(_) => fs::remove_file(path),
             None => Ok(()),
@@ -88,7 +90,7 @@ impl Trash {
     }
 }
 
-/// A path in the trash's folder, whose content is freed after this is dropped.
+/// A path in the scratch directory, whose content is freed after this is dropped.
 pub struct Scratch {
     path: PathBuf,
     jobs: Sender<Job>,

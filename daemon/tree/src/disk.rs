@@ -1,16 +1,21 @@
-//! File operations that the rest of the daemon shares.
-
-pub mod stored;
-mod trash;
+//! File operations by path.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
+use portero_policy::RelPath;
+use rustix::fs::{CWD, FileType, Mode, OFlags};
 
-pub use trash::{Scratch, Trash};
+/// NFS, 9p, FUSE and virtiofs, SMB, Ceph, and VirtualBox's shared folders.
+const REMOTE: [u32; 7] =
+    [0x6969, 0x0102_1997, 0x6573_5546, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x786f_4256];
+
+/// Whether others can change the file system of `path` without this kernel hearing of it.
+pub fn is_remote(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|found| REMOTE.contains(&(found.f_type as u32)))
+}
 
 pub fn mode_of(meta: &Metadata) -> u32 {
     meta.mode() & 0o7777
@@ -24,8 +29,8 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Makes a folder of the daemon's own, and those above it.
-pub fn private_folder(path: &Path) -> io::Result<()> {
+/// Makes a directory of the daemon's own, and those above it.
+pub fn private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
@@ -50,7 +55,7 @@ pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-/// Opens a regular file for reading. It follows no last link, and never waits on a pipe.
+/// Opens a regular file for reading. It follows no last symlink, and never waits on a pipe.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
     let file = File::options().read(true).custom_flags(flags).open(path)?;
@@ -80,7 +85,7 @@ impl Drop for Unlocked {
     }
 }
 
-/// Removes whatever is at `path`, locked folders too. Nothing there is no error.
+/// Removes whatever is at `path`, locked directories too. Nothing there is no error.
 pub fn remove(path: &Path) -> io::Result<()> {
     match lstat(path)? {
         None => Ok(()),
@@ -92,7 +97,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Unlocks the folders in `top` and moves the deep ones up, because `remove_dir_all` takes stack and a
+/// Unlocks the directories in `top` and moves the deep ones up, because `remove_dir_all` takes stack and a
 /// descriptor for each level.
 fn flatten(top: &Path, meta: &Metadata) {
     const LONGEST: usize = 512;
@@ -108,7 +113,7 @@ fn flatten(top: &Path, meta: &Metadata) {
             unlock(&path, &meta);
             if path.as_os_str().len() - top.as_os_str().len() <= LONGEST {
                 waiting.push(path);
-            } else if let Ok(name) = crate::ids::random() {
+            } else if let Ok(name) = crate::random_hex() {
                 let near = top.join(name);
                 waiting.extend(fs::rename(path, &near).map(|()| near));
             }
@@ -116,33 +121,26 @@ fn flatten(top: &Path, meta: &Metadata) {
     }
 }
 
-/// Visits `top` and all that can be read beneath it, each folder before its content, for as long as
-/// `visit` returns true. Returns whether it got to the end.
-pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Metadata) -> bool) -> bool {
-    let mut waiting: Vec<_> =
-        fs::symlink_metadata(top).map(|meta| (top.to_owned(), meta)).into_iter().collect();
-    while let Some((path, meta)) = waiting.pop() {
-        if !visit(&path, &meta) {
-            return false;
-        }
-        if meta.is_dir() {
-            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
-            waiting.extend(entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))));
-        }
-    }
-    true
+/// Makes overlayfs's mark for a deleted file.
+pub fn whiteout(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?)
 }
 
-/// The bytes taken by what changed under `top` at `since` or later.
-pub fn usage(top: &Path, since: crate::clock::FileTime) -> u64 {
-    let mut bytes = 0;
-    walk(top, |_, meta| {
-        if crate::clock::changed_at(meta) >= since {
-            bytes += meta.blocks() * 512;
+/// Makes the directories above `path` in `layer`, like those in `model`, and keeps them writable while the
+/// result lives. `None` if the model has no such directories.
+pub fn make_parents(layer: &Path, model: &Path, path: &RelPath) -> io::Result<Option<Unlocked>> {
+    let mut unlocked = Unlocked::default();
+    for folder in path.folder().unwrap_or_default().descent() {
+        let at = layer.join(&folder);
+        let Some(like) = lstat(&model.join(&folder))?.filter(Metadata::is_dir) else { return Ok(None) };
+        if !lstat(&at)?.is_some_and(|meta| meta.is_dir()) {
+            remove(&at)?;
+            fs::create_dir(&at)?;
+            imitate(&at, &like)?;
         }
-        true
-    });
-    bytes
+        unlocked.add(&at, &at.symlink_metadata()?)?;
+    }
+    Ok(Some(unlocked))
 }
 
 #[cfg(test)]
@@ -153,7 +151,7 @@ mod tests {
     fn a_tree_of_any_depth_is_removed_with_a_small_stack() {
         let dir = tempfile::tempdir().unwrap();
         let (top, above) = (dir.path().join("top"), dir.path().join("above"));
-        private_folder(&top.join("locked/inner")).unwrap();
+        private_dir(&top.join("locked/inner")).unwrap();
         set_mode(&top.join("locked"), 0).unwrap();
         for _ in 0..2000 {
             fs::create_dir(&above).unwrap();

@@ -9,12 +9,12 @@ use crate::error::{Error, Kind, Result};
 use crate::launcher::Launcher;
 use crate::message::{Blueprint, Control, Order, Reply, Task};
 use crate::namespaces::HostSockets;
-use crate::spec::{CellSpec, Confinement, Exit, Job};
+use crate::spec::{Confinement, Exit, Job, SandboxSpec};
 use crate::wire::Channel;
 
 /// What the commands of one grant share: a home, temporary folders, caches and loopback.
 #[derive(Debug)]
-pub struct Cell {
+pub struct Sandbox {
     launcher: Launcher,
     blueprint: Blueprint,
     host_sockets: Option<HostSockets>,
@@ -42,7 +42,7 @@ impl State {
     }
 }
 
-impl Cell {
+impl Sandbox {
     pub(crate) fn new(launcher: Launcher, blueprint: Blueprint) -> Result<Self> {
         let mut state = State { keeper: launcher.keeper(&blueprint)?, spare: None };
         let spare = state.order_spare()?;
@@ -52,7 +52,7 @@ impl Cell {
         Ok(Self { launcher, blueprint, host_sockets, state: Mutex::new(state) })
     }
 
-    pub fn spec(&self) -> &CellSpec {
+    pub fn spec(&self) -> &SandboxSpec {
         &self.blueprint.spec
     }
 
@@ -64,6 +64,14 @@ impl Cell {
     /// The private temporary folder, as a command sees it.
     pub fn tmp(&self) -> PathBuf {
         self.private(Path::new("/tmp"), "tmp")
+    }
+
+    /// The private home and temporary directories: the host's path that each stands for, and where its files are.
+    pub fn private_dirs(&self) -> Vec<(PathBuf, PathBuf)> {
+        let SandboxSpec { tier, scratch, exposure, .. } = self.spec();
+        let home = if *tier == Confinement::Landlock { crate::fallback::HOME } else { "home" };
+        let temporary = crate::namespaces::TEMPORARY.map(|(path, name)| (path.into(), scratch.join(name)));
+        [(exposure.home.clone(), scratch.join(home))].into_iter().chain(temporary).collect()
     }
 
     fn private(&self, mounted_at: &Path, name: &str) -> PathBuf {
@@ -153,7 +161,7 @@ impl Cell {
         }
     }
 
-    /// A listener on the loopback that the cell's commands see.
+    /// A listener on the loopback that the sandbox's commands see.
     pub fn listen(&self, address: SocketAddr) -> Result<TcpListener> {
         self.socket(&Order::Listen { address: address.to_string() }).map(TcpListener::from)
     }

@@ -1,0 +1,13 @@
+//! Runs a judged command, confined. It knows nothing of grants or of what becomes of the changes.
+
+mod checks;
+mod launch;
+mod lend;
+mod outside;
+mod sandboxes;
+mod wait;
+
+pub use launch::{Ended, Launch};
+pub use lend::Loan;
+pub use sandboxes::{Executor, Needs, Sandboxes};
+pub use wait::Cut;

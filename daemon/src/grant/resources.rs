@@ -1,0 +1,78 @@
+//! The views and sandboxes that a grant keeps between its requests.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use portero_policy::Tier;
+use portero_tree::clock::FileTime;
+use portero_tree::{PathChange, ScratchDir, lock};
+
+use crate::exec::Sandboxes;
+use crate::view::{self, View};
+use crate::workspace::Workspace;
+
+#[derive(Default)]
+pub struct Resources {
+    pub sandboxes: Sandboxes,
+    /// Set while the baseline's view holds the baseline commit.
+    pub baseline: Mutex<Option<BaselineStamp>>,
+    /// The rules under which the private files were last classed.
+    pub classed_under: Mutex<Option<RulesStamp>>,
+    /// The daemon stopped without saving what this grant's view kept.
+    pub has_lost_view: AtomicBool,
+    /// The store knows that the view keeps something.
+    pub(super) is_view_noted: AtomicBool,
+    /// By tier, and by whether it is the baseline's.
+    views: Mutex<HashMap<(Tier, bool), Arc<dyn View>>>,
+}
+
+/// What a baseline's view was made from.
+#[derive(PartialEq)]
+pub struct BaselineStamp {
+    pub name: String,
+    /// The length of HEAD's log, which a commit changes though it changes no file.
+    pub head_moves: Option<u64>,
+    pub view_revision: u64,
+    pub probes: Vec<PathChange>,
+}
+
+/// The policy's hash, the workspace's ignore revision, and the stamps of git's exclude files.
+pub type RulesStamp = (String, u64, [Option<FileTime>; 2]);
+
+impl Resources {
+    pub fn view(
+        &self,
+        tier: Tier,
+        is_baseline: bool,
+        workspace: &Arc<Workspace>,
+        scratch: &ScratchDir,
+    ) -> Arc<dyn View> {
+        lock(&self.views)
+            .entry((tier, is_baseline))
+            .or_insert_with(|| view::new(tier, workspace, scratch))
+            .clone()
+    }
+
+    pub(super) fn restore_view(&self, (tier, view): (Tier, Arc<dyn View>)) {
+        lock(&self.views).insert((tier, false), view);
+    }
+
+    /// The view that the grant's commands have used, on the strongest tier if on several.
+    pub fn used_view(&self) -> Option<Arc<dyn View>> {
+        let views = lock(&self.views);
+        let own = views.iter().filter(|((_, is_baseline), _)| !is_baseline);
+        own.max_by_key(|(key, _)| *key).map(|(_, view)| view.clone())
+    }
+
+    pub fn drop_views(&self) {
+        lock(&self.views).clear();
+    }
+
+    /// Ends the sandboxes' processes and connections, and unmounts. The next request makes them anew.
+    pub fn release_processes(&self) {
+        self.sandboxes.clear();
+        let views: Vec<_> = lock(&self.views).values().cloned().collect();
+        views.iter().for_each(|view| view.unmount());
+    }
+}

@@ -1,0 +1,23 @@
+//! One module for each request, after the few that they share.
+
+mod access;
+mod commit;
+pub mod context;
+mod edits;
+mod private;
+mod refusal;
+pub mod target;
+
+pub mod agents;
+pub mod amend;
+pub mod approve;
+pub mod close;
+pub mod diff;
+pub mod explain;
+pub mod grant;
+pub mod handoff;
+pub mod inspect;
+pub mod run;
+pub mod status;
+pub mod tools;
+pub mod undo;

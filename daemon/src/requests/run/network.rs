@@ -1,0 +1,75 @@
+//! A command's network, and what its caller is told about it.
+
+use portero_ledger::Entry;
+use portero_policy::shell::quote;
+use portero_policy::{Authority, Judgement, Place, Tier, judge};
+
+use crate::net::{Access, Traffic};
+use crate::requests::context::RequestContext;
+
+/// `request` is the request's record.
+pub fn access<'a>(context: &'a RequestContext<'_>, request: &'a Entry) -> Access<'a> {
+    Access {
+        settings: &context.policy.settings().network,
+        entries: &context.compiled.authority().net,
+        parent_env: &context.grant.parent_env,
+        home: &context.gate.home,
+        scratch: &context.gate.scratch,
+        ledger: &context.gate.ledger,
+        request,
+    }
+}
+
+/// `traffic` is `None` if the command had no network.
+pub fn notes(
+    context: &RequestContext<'_>,
+    judgement: &Judgement,
+    traffic: Option<Traffic>,
+    exit_code: i32,
+) -> Vec<String> {
+    let Some(Traffic { wanted, mut problems, .. }) = traffic else {
+        return (exit_code != 0 && needs_network(context, judgement))
+            .then(|| hint(context))
+            .into_iter()
+            .collect();
+    };
+    if !wanted.is_empty() {
+        let flags: String = wanted.iter().map(|target| format!(" --net {}", quote(target))).collect();
+        problems.push(format!(
+            "refused a connection to {} (rule net): your grant does not name it.\n\
+             if the task needs it, return status: interaction_required with these options:\n  \
+             allow: {}{flags}\n  \
+             refuse: go on without it",
+            wanted.join(", "),
+            crate::requests::refusal::how_to_widen(&context.grant)
+        ));
+    }
+    problems
+}
+
+/// Whether the grant let an installer or a migration through, which seldom work without a network.
+fn needs_network(context: &RequestContext<'_>, judgement: &Judgement) -> bool {
+    // Under a bare wildcard the judge names the rule that the grant lifted.
+    let bare = Authority {
+        role: context.compiled.authority().role.clone(),
+        allow: vec!["*".into()],
+        ..Authority::default()
+    };
+    let place =
+        Place { workspace: context.root(), cwd: &context.cwd, home: context.root(), is_secret: &|_| false };
+    let granted = judgement.commands.iter().filter(|judged| judged.origin == "grant");
+    let mut judged = granted.flat_map(|judged| judge(&context.policy, &bare, &place, &judged.text).commands);
+    judged.any(|judged| matches!(judged.rule.as_str(), "install" | "migrate"))
+}
+
+fn hint(context: &RequestContext<'_>) -> String {
+    let remedy = match (context.tier(), context.grant.is_lasting()) {
+        (Tier::Landlock, _) => "the landlock tier cannot give it one".into(),
+        (_, true) => format!(
+            "the parent can give it one: portero amend --grant {} --net HOST[:PORT]",
+            context.grant.id
+        ),
+        (_, false) => "add --net HOST[:PORT]".into(),
+    };
+    format!("this grant has no network. If that is why the command failed, {remedy}")
+}

@@ -1,0 +1,141 @@
+//! What is known about one run, as the ledger, the grant's history and the caller get it.
+
+use portero_ledger::{Entry, Kind, redact};
+use portero_policy::delegation::history::{self, Event};
+use portero_policy::{Judgement, Tier, Verdict};
+use portero_protocol::{Report, exit};
+use portero_store::RequestId;
+use portero_tree::{ChangeSet, clock, summaries};
+
+use crate::error::{Error, Result};
+use crate::exec::Cut;
+use crate::requests::context::RequestContext;
+use crate::words;
+
+pub struct RunRecord {
+    pub id: RequestId,
+    pub facts: history::Request,
+    pub tier: Tier,
+    pub reason: Option<String>,
+    /// What the command wrote outside the workspace.
+    pub outside: Vec<String>,
+    /// What a failed landing could not take back.
+    pub aftermath: Vec<String>,
+    /// What the shim exits with.
+    pub exit: u8,
+}
+
+#[must_use]
+pub enum Outcome {
+    /// A landing or a hold has committed the result to the ledger and the history.
+    Recorded,
+    Unrecorded,
+}
+
+impl RunRecord {
+    /// Writes the `start` record.
+    pub fn start(
+        context: &RequestContext<'_>,
+        text: &str,
+        judgement: &Judgement,
+        on_baseline: bool,
+    ) -> Result<Self> {
+        let (id, facts) = context.begin(text)?;
+        let parts = judgement.commands.iter().map(|command| redact(&command.text).into()).collect();
+        let record = Self {
+            id,
+            facts: history::Request { parts, own_exit: judgement.own_exit, on_baseline, ..facts },
+            tier: context.tier(),
+            reason: None,
+            outside: Vec::new(),
+            aftermath: Vec::new(),
+            exit: exit::FAILED,
+        };
+        let start = Entry { event: Kind::Start, verdict: None, ..record.entry(context) };
+        context
+            .gate
+            .record(start)
+            .map_err(|error| Error::failed(format!("{error}. Nothing runs unrecorded.")))?;
+        Ok(record)
+    }
+
+    pub fn report(&self, context: &RequestContext<'_>) -> Report {
+        Report {
+            tier: Some(self.tier),
+            reason: self.reason.clone(),
+            outside: self.outside.clone(),
+            ..context.report(&self.facts)
+        }
+    }
+
+    pub fn entry(&self, context: &RequestContext<'_>) -> Entry {
+        let mut entry = context.entry(&self.report(context), None);
+        entry.duration_ms = Some(clock::now_ms().saturating_sub(self.facts.at));
+        entry.detail.extend(self.facts.on_baseline.then(|| ("on_baseline".into(), true.into())));
+        entry.detail.extend(
+            (!self.outside.is_empty()).then(|| ("outside".into(), words::list(&self.outside).into())),
+        );
+        entry
+    }
+
+    pub fn note_changes(&mut self, found: &ChangeSet) {
+        self.facts.changes = summaries(&found.changes);
+        self.facts.private = found.private.iter().cloned().collect();
+        self.facts.generated = found.generated.iter().cloned().collect();
+    }
+
+    /// Says why the command was cut short.
+    pub fn note_cut(&mut self, context: &mut RequestContext<'_>, cut: Cut) {
+        let (verdict, rule, exit) = match cut {
+            Cut::Timeout(_) => (Verdict::Timeout, "timeout", exit::TIMEOUT),
+            Cut::Limit(_) => (Verdict::Error, "limit", exit::FAILED),
+            Cut::Interrupted(_) => (Verdict::Error, "interrupted", exit::FAILED),
+            // A command may end cleanly on a signal, but exit 0 would say that its changes landed.
+            Cut::Signal(number) if self.exit == 0 => (Verdict::Error, "interrupted", 128 | number as u8),
+            Cut::Signal(_) => (Verdict::Error, "interrupted", self.exit),
+        };
+        self.facts.exit_code = matches!(cut, Cut::Signal(_)).then_some(exit.into());
+        let why = match cut {
+            Cut::Timeout(after) => format!("it timed out after {} s", after.as_secs_f64()),
+            Cut::Signal(_) => "its caller got a signal".into(),
+            Cut::Limit(why) => why,
+            Cut::Interrupted(why) => why.into(),
+        };
+        context.notes.push(format!("stopped {}: {why} (rule {rule}). Nothing landed.", self.id));
+        self.exit = exit;
+        self.facts.verdict = verdict;
+        self.facts.rule = Some(rule.into());
+        self.reason = Some(why);
+    }
+
+    /// Writes the result, unless a commit has.
+    pub fn finish(&mut self, context: &mut RequestContext<'_>, outcome: Result<Outcome>) -> Result<()> {
+        match outcome {
+            Ok(Outcome::Recorded) => return Ok(()),
+            Ok(Outcome::Unrecorded) => {}
+            Err(error) => {
+                let left = if self.aftermath.is_empty() {
+                    "nothing was changed;".into()
+                } else {
+                    words::aftermath(&self.aftermath)
+                };
+                context.notes.push(format!(
+                    "error {}: {error}\n{left} if it stays so, return status: blocked.",
+                    self.id
+                ));
+                self.exit = error.kind.exit_code();
+                self.facts.verdict = Verdict::Error;
+                self.facts.changes.clear();
+                self.reason = Some(error.message);
+            }
+        }
+        let recorded = context
+            .gate
+            .record(self.entry(context))
+            .and_then(|()| context.grant.remember(&Event::Request(self.facts.clone())));
+        // The notes may be all that tells the caller what became of the command.
+        recorded.map_err(|error| {
+            Error::failed(context.notes.drain(..).chain([error.message]).collect::<Vec<_>>().join("\n"))
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs the command on the strongest tier that works, and notes how it ended.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use portero_policy::{Judgement, RelPath, Verdict};
+use portero_protocol::Connection;
+use portero_store::GrantState;
+use portero_tree::PathChange;
+
+use super::record::RunRecord;
+use super::{RunRequest, baseline, network};
+use crate::error::{Context, Result};
+use crate::exec::{Cut, Ended, Launch, Loan};
+use crate::requests::context::RequestContext;
+use crate::view::Session;
+use crate::words::list;
+use crate::workspace::Feed;
+
+pub struct Finished {
+    pub session: Box<dyn Session>,
+    /// What others have changed since before the view was made.
+    pub feed: Feed,
+    /// How a verifier's copy differed from the workspace before the command.
+    pub before: Vec<PathChange>,
+    /// The secret files that the policy lent it.
+    pub lent: Vec<RelPath>,
+    pub cut: Option<Cut>,
+}
+
+pub fn run_confined(
+    context: &mut RequestContext<'_>,
+    request: &RunRequest<'_>,
+    judgement: &Judgement,
+    record: &mut RunRecord,
+    client: &mut Connection,
+) -> Result<Finished> {
+    let check = judgement.only_check.and_then(|index| context.compiled.authority().checks.get(index));
+    let loan = check
+        .map(|check| Loan::for_check(check, &context.policy, context.root(), request.caller))
+        .unwrap_or_default();
+    let feed = context.grant.workspace.subscribe();
+    // Each failure to mount lowers the tier, so this ends.
+    let (mut session, before, mut ended) = loop {
+        if let Some(ran) = attempt(context, request, judgement, &loan, record, client)? {
+            break ran;
+        }
+    };
+    session.set_mount(ended.remains.take_mount());
+    note_losses(context, &mut *session, record.facts.on_baseline);
+    let cut = note_end(context, record, judgement, &loan, ended);
+    Ok(Finished { session, feed, before, lent: loan.files, cut })
+}
+
+type Ran = (Box<dyn Session>, Vec<PathChange>, Ended);
+
+/// `None` if the tier turned out not to work, and nothing has run.
+fn attempt(
+    context: &mut RequestContext<'_>,
+    request: &RunRequest<'_>,
+    judgement: &Judgement,
+    loan: &Loan,
+    record: &mut RunRecord,
+    client: &mut Connection,
+) -> Result<Option<Ran>> {
+    let (gate, grant) = (context.gate, context.grant.clone());
+    let sandboxes = &grant.resources.sandboxes;
+    let (tier, confined) = sandboxes.strongest(&gate.executor, context.needs())?;
+    context.notes.extend(sandboxes.announce(gate.executor.tier(context.needs())));
+    record.tier = tier;
+    let seconds = context.policy.settings().limits.timeout_seconds;
+    let longest = Duration::from_secs(if seconds == 0 { u32::MAX.into() } else { seconds });
+    let entry = record.entry(context);
+    let interruption = || match grant.state() {
+        GrantState::Closed | GrantState::Ended => Some("its grant was ended"),
+        GrantState::Open | GrantState::Once => {
+            context.cancel.is_stopping().then_some("the daemon was stopped")
+        }
+    };
+    let launch = Launch {
+        needs: context.needs(),
+        tier,
+        confined: &confined,
+        exe: &gate.executor.exe,
+        caller: request.caller,
+        cwd: &context.cwd,
+        text: &request.text,
+        judgement: Some(judgement),
+        checks: &context.compiled.authority().checks,
+        loan,
+        stdio: &request.stdio,
+        timeout: request.timeout_ms.map_or(longest, |asked| Duration::from_millis(asked).min(longest)),
+        network: &sandboxes.network,
+        reach: network::access(context, &entry),
+        interruption: &interruption,
+    };
+    let view = context.view(tier, record.facts.on_baseline);
+    if record.facts.on_baseline && !baseline::prepare(context, view.clone(), &launch, client)? {
+        return Ok(None);
+    }
+    let secrets = &context.snapshot.secrets;
+    let secrets = if loan.files.is_empty() { secrets.clone() } else { secrets.without(&loan.files) };
+    let session = view.clone().open(&context.snapshot, &secrets).cannot("make the view")?;
+    let before = view.edits();
+    Ok(launch.run(&*session, client)?.map(|ended| (session, before, ended)))
+}
+
+fn note_losses(context: &mut RequestContext<'_>, session: &mut dyn Session, on_baseline: bool) {
+    let losses = session.take_losses();
+    if !losses.dropped.is_empty() {
+        let dropped = list(losses.dropped);
+        context.notes.push(format!(
+            "your private {dropped} went with an earlier command that changed it and did not land"
+        ));
+    }
+    if context.grant.resources.has_lost_view.swap(false, Ordering::Relaxed) {
+        context
+            .notes
+            .push("the daemon was restarted, and this grant's earlier private changes are gone".into());
+    }
+    if !losses.outdated.is_empty() && !on_baseline {
+        let outdated = list(losses.outdated);
+        context
+            .notes
+            .push(format!("the workspace has changed {outdated}, so it wins over your private version"));
+    }
+}
+
+/// Gives why the command was cut short, if it was.
+fn note_end(
+    context: &mut RequestContext<'_>,
+    record: &mut RunRecord,
+    judgement: &Judgement,
+    loan: &Loan,
+    ended: Ended,
+) -> Option<Cut> {
+    record.facts.connected = ended.traffic.as_ref().is_some_and(|traffic| traffic.connected);
+    let mut notes = network::notes(context, judgement, ended.traffic, ended.exit.code);
+    if ended.exit.stragglers && ended.cut.is_none() {
+        notes.push(
+            "processes left in the background were ended with the command: start a server and its client in one command".into(),
+        );
+    }
+    let files = context.snapshot.secrets.paths().iter().filter(|path| !loan.files.contains(path));
+    let mut withheld = files.map(ToString::to_string).chain(ended.withheld).peekable();
+    if ended.checks.iter().any(|check| check.exit_code != 0) && withheld.peek().is_some() {
+        notes.push(format!("withheld from this check as secrets: {}", list(withheld)));
+    }
+    if !ended.outside.is_empty() {
+        let outside = list(ended.outside.iter().map(|path| portero_policy::visible(path)));
+        notes.push(format!(
+            "written outside the workspace, so only your grant sees it and it never lands: {outside}"
+        ));
+    }
+    context.notes.append(&mut notes);
+    context.remains.push(ended.remains);
+    record.exit = ended.exit.code as u8;
+    record.facts.verdict = Verdict::Ran;
+    record.facts.exit_code = Some(ended.exit.code);
+    record.facts.checks = ended.checks;
+    record.outside = ended.outside;
+    ended.cut
+}

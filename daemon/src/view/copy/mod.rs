@@ -1,0 +1,180 @@
+//! A view that is a real copy of the workspace, for the tiers without overlayfs.
+
+mod mirror;
+mod relocate;
+mod session;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::{fs, io, mem};
+
+use portero_policy::RelPath;
+use portero_store::RequestId;
+use portero_tree::clock::{self, FileTime};
+use portero_tree::disk::{self, Unlocked};
+use portero_tree::{PathChange, Scratch, ScratchDir, lock};
+
+use super::interface::{Session, View};
+use super::kept::Kept;
+use super::private::Private;
+use super::tracker::Tracker;
+use crate::workspace::{Secrets, Workspace, WorkspaceSnapshot};
+use mirror::Mirror;
+use session::CopySession;
+
+pub struct CopyView {
+    workspace: Arc<Workspace>,
+    scratch: ScratchDir,
+    /// Commands use a copy at its own path.
+    in_place: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    tracker: Tracker<ParkedFiles>,
+    current: Option<Current>,
+    /// The copies that no command uses.
+    idle: Vec<Mirror>,
+    /// The paths to bring into the current copy again.
+    redo: BTreeSet<RelPath>,
+}
+
+/// The copy that has what is kept, in use or not.
+struct Current {
+    holder: Arc<Scratch>,
+    dir: PathBuf,
+    /// When its latest command got it.
+    since: FileTime,
+}
+
+/// Paths that were moved out of a copy. The file of each is named by its index, and absent for a deletion.
+struct ParkedFiles {
+    dir: Scratch,
+    paths: Vec<RelPath>,
+}
+
+impl CopyView {
+    pub fn new(workspace: &Arc<Workspace>, scratch: &ScratchDir, in_place: bool) -> Self {
+        let state = State {
+            tracker: Tracker::new(workspace),
+            current: None,
+            idle: Vec::new(),
+            redo: BTreeSet::new(),
+        }
+        .into();
+        Self { workspace: workspace.clone(), scratch: scratch.clone(), in_place, state }
+    }
+
+    /// The current copy or, while a command uses that, another that takes its place.
+    fn check_out(&self, state: &mut State, secrets: &Arc<Secrets>) -> io::Result<Mirror> {
+        let copy = self.bring_up_to_date(state, secrets).inspect_err(|_| state.lose_copy())?;
+        state.current =
+            Some(Current { holder: copy.holder.clone(), dir: copy.dir.clone(), since: clock::file_time() });
+        Ok(copy)
+    }
+
+    fn bring_up_to_date(&self, state: &mut State, secrets: &Arc<Secrets>) -> io::Result<Mirror> {
+        let (redo, tracker) = (mem::take(&mut state.redo), &mut state.tracker);
+        if let Some(at) = state.idle.iter().position(|copy| is_current(&state.current, copy)) {
+            let mut copy = state.idle.swap_remove(at);
+            return copy.sync(secrets, &tracker.kept, redo).map(|()| copy);
+        }
+        let mut copy = state
+            .idle
+            .pop()
+            .map_or_else(|| Mirror::new(&self.workspace, &self.scratch, self.in_place), Ok)?;
+        copy.reset();
+        copy.sync(secrets, &Kept::default(), BTreeSet::new())?;
+        if let Some(busy) = &state.current {
+            // What the running command has touched may be half written, or never land.
+            let unfinished = copy.adopt(&busy.dir, &tracker.kept, busy.since)?;
+            unfinished.iter().for_each(|top| tracker.kept.forget(top));
+            tracker.losses.dropped.extend(unfinished.iter().cloned());
+            copy.sync(secrets, &tracker.kept, unfinished)?;
+        }
+        Ok(copy)
+    }
+}
+
+fn is_current(current: &Option<Current>, copy: &Mirror) -> bool {
+    current.as_ref().is_some_and(|current| current.dir == copy.dir)
+}
+
+impl State {
+    fn catch_up(&mut self, snapshot: &WorkspaceSnapshot) {
+        self.redo.extend(self.tracker.catch_up(&snapshot.root, snapshot.time).unwrap_or_default());
+    }
+
+    /// Starts over after an error has left the current copy in a state that nobody knows.
+    fn lose_copy(&mut self) {
+        self.current = None;
+        self.tracker.losses.dropped.extend(mem::take(&mut self.tracker.kept).tops.into_keys());
+    }
+}
+
+impl View for CopyView {
+    fn open(
+        self: Arc<Self>,
+        snapshot: &WorkspaceSnapshot,
+        secrets: &Arc<Secrets>,
+    ) -> io::Result<Box<dyn Session>> {
+        let mut state = lock(&self.state);
+        state.catch_up(snapshot);
+        let copy = self.check_out(&mut state, secrets)?;
+        Ok(Box::new(CopySession::new(self.clone(), copy, &mut state)))
+    }
+
+    fn private(&self, snapshot: &WorkspaceSnapshot) -> io::Result<Option<Private>> {
+        let mut state = lock(&self.state);
+        state.catch_up(snapshot);
+        Ok(state
+            .current
+            .as_ref()
+            .and_then(|copy| Private::new(&copy.holder, &copy.dir, &state.tracker.kept, false)))
+    }
+
+    fn keeps_anything(&self) -> bool {
+        !lock(&self.state).tracker.kept.tops.is_empty()
+    }
+
+    fn edits(&self) -> Vec<PathChange> {
+        lock(&self.state).tracker.kept.edits.values().cloned().collect()
+    }
+
+    fn release(&self, landed: &[PathChange]) -> io::Result<()> {
+        let State { tracker, redo, .. } = &mut *lock(&self.state);
+        redo.extend(tracker.release(landed));
+        Ok(())
+    }
+
+    fn unpark(&self, id: RequestId, snapshot: &WorkspaceSnapshot) -> io::Result<BTreeSet<RelPath>> {
+        let mut state = lock(&self.state);
+        state.catch_up(snapshot);
+        // Taking the copy from a running command would cost that command its own by-products.
+        let is_idle = state.idle.iter().any(|copy| is_current(&state.current, copy));
+        let Some((files, found)) = state.tracker.unpark(id, &snapshot.root).filter(|_| is_idle) else {
+            return Ok(BTreeSet::new());
+        };
+        let mut copy = self.check_out(&mut state, &snapshot.secrets)?;
+        let mut wanted = files
+            .paths
+            .iter()
+            .enumerate()
+            .filter(|(_, path)| path.ancestors().any(|top| found.private.contains(top)));
+        let put_back = wanted.try_for_each(|(index, path)| {
+            let (from, to) = (files.dir.join(index.to_string()), copy.dir.join(path));
+            let Some(_unlocked) = disk::make_parents(&copy.dir, &copy.dir, path)? else { return Ok(()) };
+            self.scratch.discard(&to)?;
+            if disk::lstat(&from)?.is_some() { fs::rename(from, to) } else { Ok(()) }
+        });
+        put_back.and_then(|()| copy.touched(&mut Unlocked::default())).inspect_err(|_| state.lose_copy())?;
+        state.tracker.kept.add(&found, false, &snapshot.root);
+        state.idle.push(copy);
+        Ok(found.private)
+    }
+
+    fn drop_parked(&self, id: RequestId) {
+        lock(&self.state).tracker.drop_parked(id);
+    }
+}

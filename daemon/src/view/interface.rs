@@ -1,0 +1,98 @@
+//! What every kind of view does.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use portero_policy::RelPath;
+use portero_store::RequestId;
+use portero_tree::{ChangeSet, PathChange};
+
+use super::private::Private;
+use crate::changes::Rules;
+use crate::workspace::{Changed, Secrets, WorkspaceSnapshot};
+
+pub trait View: Send + Sync {
+    /// Gives one command the view, without `secrets`.
+    fn open(
+        self: Arc<Self>,
+        snapshot: &WorkspaceSnapshot,
+        secrets: &Arc<Secrets>,
+    ) -> io::Result<Box<dyn Session>>;
+
+    /// What the view keeps, if anything.
+    fn private(&self, snapshot: &WorkspaceSnapshot) -> io::Result<Option<Private>>;
+
+    fn keeps_anything(&self) -> bool;
+
+    /// How a verifier's copy differs from the workspace.
+    fn edits(&self) -> Vec<PathChange>;
+
+    /// Gives up what is kept around `landed`.
+    fn release(&self, landed: &[PathChange]) -> io::Result<()>;
+
+    /// Keeps the by-products of the held request `id` after all. Gives those that nothing had outdated.
+    fn unpark(&self, id: RequestId, snapshot: &WorkspaceSnapshot) -> io::Result<BTreeSet<RelPath>>;
+
+    /// Frees the by-products of the held request `id`.
+    fn drop_parked(&self, id: RequestId);
+
+    /// Gets ready for the next command, off the request's path.
+    fn prepare(&self) {}
+
+    /// Lets go of what is only kept ready for the next command.
+    fn unmount(&self) {}
+
+    /// Moves what is kept into `dir`, where it outlives the daemon, and gives its record. `None` if it cannot.
+    fn save(&self, _dir: &Path) -> io::Result<Option<String>> {
+        Ok(None)
+    }
+}
+
+/// One command's use of a view. Whatever is not kept goes when the session is dropped.
+pub trait Session {
+    /// Where the command's files are.
+    fn tree(&self) -> &Path;
+
+    /// Differs from one session to the next if the workspace changed in between.
+    fn revision(&self) -> u64;
+
+    fn take_losses(&mut self) -> Losses;
+
+    /// The view, and its mount if that is left from an earlier command.
+    fn for_sandbox(&self) -> io::Result<(portero_sandbox::View, Option<OwnedFd>)>;
+
+    /// Takes the mount that the command ran on.
+    fn set_mount(&mut self, _mount: Option<OwnedFd>) {}
+
+    /// Whether the view, with `elsewhere` more bytes, takes more than `limit`.
+    fn exceeds(&self, limit: u64, elsewhere: u64) -> bool;
+
+    /// Reads what the command left. Fails with `FileTooLarge` if that takes the view past `limit` bytes.
+    fn classify(&mut self, rules: &Rules<'_>, limit: u64) -> io::Result<ChangeSet>;
+
+    /// Keeps the by-products, and with `keeps_edits` all else too. `meanwhile` is what changed in the workspace
+    /// since `snapshot`. Returns false if an overlapping command has taken the view over.
+    fn keep(
+        self: Box<Self>,
+        found: &ChangeSet,
+        keeps_edits: bool,
+        meanwhile: &Changed,
+        snapshot: &WorkspaceSnapshot,
+    ) -> io::Result<bool>;
+
+    /// Sets the by-products aside until the held request `id` is decided. Until then no command sees them,
+    /// because build tools would trust output whose sources never landed.
+    fn park(self: Box<Self>, id: RequestId, found: &ChangeSet, snapshot: &WorkspaceSnapshot);
+}
+
+/// Private paths that are gone, of which nobody has been told.
+#[derive(Default)]
+pub struct Losses {
+    /// The workspace has changed them.
+    pub outdated: Vec<RelPath>,
+    /// They went with a command whose changes were not kept.
+    pub dropped: Vec<RelPath>,
+}

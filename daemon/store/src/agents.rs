@@ -1,0 +1,169 @@
+//! Launches, the ties between subagents and their grants, and edits that a runtime's tool is making.
+
+use std::collections::BTreeMap;
+
+use portero_ledger::Entry;
+use portero_policy::RelPath;
+use portero_policy::delegation::history;
+use portero_protocol::agent::{Intent, Launch};
+use portero_tree::{ContentId, Node, PathChange};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use crate::database::{execute, json, now, parse, text};
+use crate::{Commit, GrantId, Result, Store, operations};
+
+/// A launch, from the parent's call until its subagent ends.
+#[derive(Serialize, Deserialize)]
+pub struct Launched {
+    pub runtime: String,
+    pub session: String,
+    pub launch: Launch,
+    /// In milliseconds since 1970.
+    pub at: u64,
+    /// A worker's grant is opened at once, so that a parallel launch finds its surface taken.
+    pub reserved: Option<GrantId>,
+    /// The subagent that it started.
+    pub agent: Option<String>,
+}
+
+/// A subagent, and the grant that it works under.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Binding {
+    pub runtime: String,
+    pub session: String,
+    pub agent: String,
+    pub agent_type: String,
+    /// Where it started.
+    pub cwd: String,
+    /// Its task, until that has become a grant.
+    pub prompt: Option<String>,
+    /// The call that launched it.
+    pub call: Option<String>,
+    pub grant: Option<GrantId>,
+    /// The grant was made without a task, and gives way to one that has it.
+    pub is_provisional: bool,
+    /// It was told the form of a handoff, by its role definition or by its parent.
+    pub owes_handoff: bool,
+    pub is_running: bool,
+    /// The runtime's own sandbox lets it change nothing.
+    pub is_read_only: bool,
+    /// How often its report has gone back.
+    pub retries: u32,
+    /// Its report has passed through a tool, so its last words are no handoff.
+    pub has_reported: bool,
+}
+
+/// An edit that was allowed and has not been seen to end.
+#[derive(Serialize, Deserialize)]
+pub struct PendingEdit {
+    pub facts: history::Request,
+    pub entry: Entry,
+    pub before: BTreeMap<RelPath, Node>,
+    /// What the tool would make of the file, where that is known.
+    #[serde(default)]
+    pub intent: Option<Intent>,
+}
+
+/// The key of a tool call's edit. A runtime's own id may have any length.
+pub fn edit_key(call: &str) -> String {
+    ContentId::of(call.as_bytes()).to_string()[..32].to_owned()
+}
+
+pub(crate) fn save_launch(connection: &Connection, launched: &Launched, at: i64) -> Result<()> {
+    let Launched { runtime, session, launch, reserved, .. } = launched;
+    let row = (runtime, session, &launch.call, at, reserved, json(launched)?);
+    execute(connection, "REPLACE INTO launches VALUES (?, ?, ?, ?, ?, ?)", row).map(drop)
+}
+
+pub(crate) fn save_binding(connection: &Connection, binding: &Binding, at: i64) -> Result<()> {
+    let row = (&binding.runtime, &binding.agent, &binding.session, at, binding.grant, json(binding)?);
+    execute(connection, "REPLACE INTO bindings VALUES (?, ?, ?, ?, ?, ?)", row).map(drop)
+}
+
+pub(crate) fn save_edit(
+    connection: &Connection,
+    grant: GrantId,
+    key: &str,
+    edit: &PendingEdit,
+) -> Result<()> {
+    execute(connection, "REPLACE INTO edits VALUES (?, ?, ?)", (grant, key, json(edit)?)).map(drop)
+}
+
+impl Store {
+    pub fn save_launch(&self, launched: &Launched) -> Result<()> {
+        self.database.write(|connection| save_launch(connection, launched, now()))
+    }
+
+    pub fn remove_launch(&self, launched: &Launched) -> Result<()> {
+        let key = [&launched.runtime, &launched.session, &launched.launch.call];
+        self.database
+            .execute("DELETE FROM launches WHERE runtime = ? AND session = ? AND call = ?", key)
+            .map(drop)
+    }
+
+    pub fn launch(&self, runtime: &str, session: &str, call: &str) -> Result<Option<Launched>> {
+        let sql = "SELECT data FROM launches WHERE runtime = ? AND session = ? AND call = ?";
+        self.database.record(sql, [runtime, session, call])
+    }
+
+    pub fn launches(&self, runtime: &str, session: &str) -> Result<Vec<Launched>> {
+        self.database
+            .records("SELECT data FROM launches WHERE runtime = ? AND session = ?", [runtime, session])
+    }
+
+    /// The launches, of any session, that have a grant reserved.
+    pub fn reservations(&self) -> Result<Vec<Launched>> {
+        self.database.records("SELECT data FROM launches WHERE grant_id IS NOT NULL", [])
+    }
+
+    pub fn save_binding(&self, binding: &Binding) -> Result<()> {
+        self.database.write(|connection| save_binding(connection, binding, now()))
+    }
+
+    pub fn binding(&self, runtime: &str, agent: &str) -> Result<Option<Binding>> {
+        self.database.record("SELECT data FROM bindings WHERE runtime = ? AND agent = ?", [runtime, agent])
+    }
+
+    pub fn bindings(&self, runtime: &str, session: &str) -> Result<Vec<Binding>> {
+        self.database
+            .records("SELECT data FROM bindings WHERE runtime = ? AND session = ?", [runtime, session])
+    }
+
+    pub fn save_edit(&self, grant: GrantId, key: &str, edit: &PendingEdit) -> Result<()> {
+        self.database.write(|connection| save_edit(connection, grant, key, edit))
+    }
+
+    /// A grant's pending edits with their keys, oldest first.
+    pub fn edits(&self, grant: GrantId) -> Result<Vec<(String, PendingEdit)>> {
+        let sql = "SELECT data, call FROM edits WHERE grant_id = ? ORDER BY rowid";
+        let rows = self.database.rows(sql, [grant], |row| Ok((text(row)?, row.get(1)?)))?;
+        Ok(rows.into_iter().filter_map(|(edit, key)| Some((key, parse(&edit).ok()?))).collect())
+    }
+
+    pub fn remove_edit(&self, grant: GrantId, key: &str) -> Result<()> {
+        self.database.execute(REMOVE_EDIT, (grant, key)).map(drop)
+    }
+
+    /// Turns a pending edit into an operation. The grant's other edits of those paths now start from its result.
+    pub fn commit_edit(&self, key: &str, commit: &Commit, changes: &[PathChange]) -> Result<()> {
+        let (write, change_set) = (commit.encode()?, json(changes)?);
+        let mut others = self.edits(commit.grant.id)?;
+        others.retain_mut(|(other, edit)| {
+            let shared = changes.iter().filter_map(|change| {
+                edit.before.get_mut(&change.path).map(|before| before.clone_from(&change.new))
+            });
+            shared.count() > 0 && other != key
+        });
+        self.database.write(|connection| {
+            execute(connection, REMOVE_EDIT, (commit.grant.id, key))?;
+            others.iter().try_for_each(|(key, edit)| save_edit(connection, commit.grant.id, key, edit))?;
+            write(connection, operations::insert_change_set(connection, &change_set)?)
+        })?;
+        self.send_outbox_or_warn();
+        Ok(())
+    }
+}
+
+const REMOVE_EDIT: &str = "DELETE FROM edits WHERE grant_id = ? AND call = ?";
