@@ -1,6 +1,7 @@
 //! End-to-end tests of the built binary. `PORTERO_TIER` picks the tier that they run on.
 
 mod audit;
+mod binary;
 mod confinement;
 mod crashes;
 mod daemon;
@@ -14,12 +15,14 @@ mod judge;
 mod kernels;
 mod landing;
 mod like_bash;
+mod migration;
 mod net;
 mod net_installs;
 mod policy;
 mod readme;
 mod secrets;
 mod shim;
+mod subagent;
 mod task;
 mod tools;
 mod trees;
