@@ -16,6 +16,7 @@ mod kernels;
 mod landing;
 mod like_bash;
 mod migration;
+mod model;
 mod net;
 mod net_installs;
 mod policy;
