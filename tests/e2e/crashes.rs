@@ -48,7 +48,7 @@ fn interrupt(event: &str, prepare: impl Fn(&Fixture, &str), act: impl Fn(&Fixtur
             );
             fx.portero(&["daemon", "stop"]).ok();
             assert_eq!(
-                fx.bash("cd \"$PORTERO_HOME\"/state; find scratch journal -mindepth 1").ok().stdout,
+                fx.bash("cd \"$PORTERO_HOME\"/state; find scratch staging -mindepth 1").ok().stdout,
                 ""
             );
             fx.portero(&["audit", "verify"]).ok();

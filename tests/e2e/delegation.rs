@@ -141,13 +141,13 @@ fn an_idle_grant_expires_and_what_it_holds_stays() {
     let fixture = fixture();
     let idle = fixture.worker("src");
     let id = fixture.run(&idle, "echo kept > README.md").held("surface").id();
-    let after = |age: &str| {
+    let after = |hours: i64| {
         fixture.portero(&["daemon", "stop"]).ok();
-        fixture.bash(&format!("find \"$PORTERO_HOME\"/state -type f -exec touch -d '{age} ago' {{}} +")).ok();
+        crate::age_records(&fixture, hours);
         fixture.portero(&["grant", "--role", "worker", "--surface", "src"])
     };
-    fails(after("20 hours")).says("overlap");
-    after("30 hours").ok();
+    fails(after(20)).says("overlap");
+    after(10).ok();
     fails(fixture.run(&idle, "true"));
     fixture.portero(&["approve", &id]).ok();
     assert_eq!(fixture.read("README.md"), "kept\n");

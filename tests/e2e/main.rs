@@ -36,3 +36,11 @@ const BINARY: &str = env!("CARGO_BIN_EXE_portero");
 fn fixture() -> Fixture {
     Fixture::new(BINARY)
 }
+
+/// Makes every record of a stopped daemon's `hours` older.
+fn age_records(fixture: &Fixture, hours: i64) {
+    let store = rusqlite::Connection::open(fixture.gate.join("state/store/records.db")).unwrap();
+    for (table, time) in [("grants", "saved_at"), ("events", "at"), ("operations", "at")] {
+        store.execute(&format!("UPDATE {table} SET {time} = {time} - ?"), [hours * 3_600_000]).unwrap();
+    }
+}

@@ -22,7 +22,7 @@ fn request(n: usize, command: &str) -> Entry {
 fn filled(records: usize) -> (TempDir, Ledger) {
     let dir = tempdir().unwrap();
     let ledger = Ledger::open(dir.path(), unlimited()).unwrap();
-    (1..=records).for_each(|n| ledger.append(&request(n, "ls")).unwrap());
+    (1..=records).for_each(|n| _ = ledger.append(&request(n, "ls")).unwrap());
     (dir, ledger)
 }
 
@@ -134,7 +134,7 @@ fn retention_by_size_is_told_from_removal() {
     ledger.configure(&LedgerSettings { rotate_mb: 1, keep_mb: 3, ..unlimited() });
     let mut large = request(1, "ls");
     large.detail.insert("padding".into(), json!(".".repeat(600_000)));
-    (0..9).for_each(|_| ledger.append(&large).unwrap());
+    (0..9).for_each(|_| _ = ledger.append(&large).unwrap());
     let kept = files::list(dir.path()).unwrap();
     assert_eq!(kept, [3, 4, 5].map(|number| file(&dir, number)));
     assert_eq!((fault(&dir), chain(&dir).retired), (None, 4));
@@ -256,7 +256,7 @@ fn journald_gets_fields_and_its_absence_is_noted_once() {
     let path = dir.path().join("journal");
     ledger.state().journal.path = path.clone();
     ledger.configure(&LedgerSettings { journald: true, ..unlimited() });
-    (1..=3).for_each(|n| ledger.append(&request(n, "ls")).unwrap());
+    (1..=3).for_each(|n| _ = ledger.append(&request(n, "ls")).unwrap());
     assert_eq!(entries(dir.path()).iter().filter(|entry| entry.event == Kind::Recovery).count(), 1);
 
     let journal = UnixDatagram::bind(&path).unwrap();

@@ -167,6 +167,11 @@ pub enum Decision {
 }
 
 impl Home {
+    /// Where the hook leaves warnings for a parent's next event.
+    pub fn agents(&self) -> PathBuf {
+        self.state.join("agents")
+    }
+
     /// Where the shim finds the token of a subagent's grant, which thus stays out of transcripts and `ps`.
     pub fn agent_token(&self, grant: &str) -> PathBuf {
         self.state.join("grants").join(grant).join("agent.token")

@@ -95,7 +95,7 @@ struct Effects {
 pub fn files(state: &Path) -> Vec<PathBuf> {
     let of_grants =
         children(&state.join("grants")).into_iter().flat_map(|dir| GRANT_FILES.map(|name| dir.join(name)));
-    ["held", "journal", "agents", "requests.json"]
+    ["held", "journal", "agents/launches", "agents/bindings", "requests.json"]
         .map(|name| state.join(name))
         .into_iter()
         .chain(of_grants)
