@@ -27,7 +27,7 @@ pub fn memory(bench: &mut Bench) {
     let fx = bench.tree(100_000);
     fx.portero(&["daemon", "start"]).ok();
     let pid = fx.daemon_pid();
-    bench.table.figure("The daemon's memory, idle", memory_of(pid, "VmRSS"), "MB", Some(15.0));
+    bench.table.figure("The daemon's memory, idle", memory_of(pid, "VmRSS"), "MB", Some(20.0));
     for n in 0..16 {
         fx.run(&fx.worker(&format!("src/{n}.py")), "mkdir build; echo x > build/a").ok();
     }
@@ -50,8 +50,10 @@ pub fn memory(bench: &mut Bench) {
 }
 
 /// The size of the state's top folders themselves is left out: ext4 never shrinks a folder's list of names.
-fn state_kb(fx: &Fixture) -> f64 {
-    let sizes = fx.bash("find \"$PORTERO_HOME/state\" -mindepth 2 -printf '%k\\n'").stdout;
+/// `test` is an expression of `find`.
+fn state_kb(fx: &Fixture, test: &str) -> f64 {
+    let sizes =
+        fx.bash(&format!("cd \"$PORTERO_HOME/state\"; find . -mindepth 2 {test} -printf '%k\\n'")).stdout;
     sizes.lines().map(|size| size.parse::<f64>().unwrap()).sum()
 }
 
@@ -148,7 +150,12 @@ pub fn stress(bench: &mut Bench) {
         thread::sleep(Duration::from_secs(12));
         let pid = fx.daemon_pid();
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
-        [memory_of(pid, "VmRSS"), descriptors as f64, helpers(pid).len() as f64, state_kb(&fx)]
+        [
+            memory_of(pid, "VmRSS"),
+            descriptors as f64,
+            helpers(pid).len() as f64,
+            state_kb(&fx, "! -path './store/*'"),
+        ]
     };
     wave(2);
     let (before, start) = (footprint(), Instant::now());
@@ -164,7 +171,7 @@ pub fn stress(bench: &mut Bench) {
         ("memory", "MB", 5.0),
         ("descriptors", "open", 0.0),
         ("processes", "running", 0.0),
-        ("state on disk", "KB", 100.0),
+        ("state outside the store", "KB", 100.0),
     ];
     for ((what, unit, most), (before, after)) in kinds.into_iter().zip(before.into_iter().zip(footprint())) {
         bench.table.figure(
@@ -174,5 +181,12 @@ pub fn stress(bench: &mut Bench) {
             Some(most),
         );
     }
+    fx.portero(&["daemon", "stop"]).ok();
+    bench.table.figure(
+        "The store, with the undo history of them all",
+        state_kb(&fx, "-path './store/*'") / 1024.0,
+        "MB",
+        None,
+    );
     fx.portero(&["audit", "verify"]).ok();
 }

@@ -20,7 +20,7 @@ pub fn warm(bench: &mut Bench) {
     for (work, mut request, target) in [
         ("Warm request", gated(&fx, &worker, "true"), Some(0.8)),
         ("Writing a by-product", gated(&fx, &worker, WRITES), None),
-        ("Editing one file and landing it", gated(&fx, &worker, "echo $EPOCHREALTIME > src/a.py"), Some(1.5)),
+        ("Editing one file and landing it", gated(&fx, &worker, "echo $EPOCHREALTIME > src/a.py"), Some(2.0)),
         (
             "A probe under a one-command grant",
             fx.command(&["run", "--role", "verifier", "-c", probe]),

@@ -130,6 +130,7 @@ fn an_upgraded_program_replaces_its_daemon() {
     fx.binary = fx.root.join("portero");
     let (worker, old) = (fx.worker("src/"), fx.daemon_pid());
     fx.bash(&install).ok();
+    assert_eq!(fx.daemon_pid(), old, "asking about a daemon must not end it");
     fx.run(&worker, "true").ok();
     assert_ne!(fx.daemon_pid(), old);
 }

@@ -1,7 +1,9 @@
 //! End-to-end tests of the built binary. `PORTERO_TIER` picks the tier that they run on.
 
 mod audit;
+mod beside;
 mod binary;
+mod bounds;
 mod confinement;
 mod crashes;
 mod daemon;
@@ -17,9 +19,12 @@ mod landing;
 mod like_bash;
 mod migration;
 mod model;
+mod native_edits;
 mod net;
 mod net_installs;
+mod operations;
 mod policy;
+mod private;
 mod readme;
 mod secrets;
 mod shim;

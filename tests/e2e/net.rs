@@ -317,3 +317,17 @@ fn the_landlock_tier_refuses_a_grant_with_net() {
     fx.run(&token, "echo ran").exits(125).says("--net").lacks("ran\n");
     fx.run(&fx.grant(&["--role", "verifier"]), "env").ok().lacks("_proxy");
 }
+
+#[test]
+fn one_commands_many_connections_are_counted_and_do_not_fill_the_ledger() {
+    let (fx, server) = (fixture(""), Server::saying("hello"));
+    let token = worker(&fx, &format!("127.0.0.1:{}", server.port));
+    let connect = format!("socket.create_connection(('127.0.0.1', {})).close()", server.port);
+    fx.run(&token, &format!("python3 -c \"import socket\nfor _ in range(300): {connect}\"")).ok();
+    let records: Vec<_> = fx
+        .ledger()
+        .into_iter()
+        .filter(|record| record["event"] == "connection" && record["verdict"] == "ran")
+        .collect();
+    assert_eq!((records.len(), &records[200]["reason"]), (201, &"100 more connections were made".into()));
+}

@@ -3,8 +3,10 @@
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
 use portero_policy::RelPath;
+use portero_sandbox::is_lease_refused;
 use portero_tree::clock::{self, changed_at, modified_at};
 use portero_tree::{Objection, PathChange, Rule, disk};
 
@@ -81,10 +83,13 @@ pub fn decide<'c>(
                     "was changed by someone else while the command ran",
                 ))
             }
-            _ => by_rules.or_else(|| object_if_in_use(change, rules)),
+            _ => by_rules,
         }
     };
     let mut objections: Vec<_> = changes.iter().filter_map(&mut object).collect();
+    if !matches!(origin, Origin::NativeEdit { .. }) {
+        objections.extend(changes.iter().find_map(|change| object_if_in_use(change, rules)));
+    }
     match (origin, changes.first()) {
         (Origin::Approval(held), _) => {
             objections.extend(held.iter().filter(|objection| !objection.rule.can_be_approved()).cloned());
@@ -125,9 +130,14 @@ fn object_to_write_in_place(path: &RelPath, rules: &Rules<'_>) -> Option<Objecti
 
 /// Whether a process has the file open for writing, so that its later writes would miss a replacement.
 pub fn is_in_use(file: &Path) -> bool {
+    let Ok(open) = disk::open_regular(file) else { return false };
+    // An editor that is saving, or a child process that has yet to drop what it inherited, lets go in a moment.
+    let stays_open = |_| {
+        std::thread::sleep(Duration::from_millis(5));
+        is_lease_refused(&open)
+    };
     // A remote file system may refuse every lease.
-    disk::open_regular(file).is_ok_and(|open| portero_sandbox::is_lease_refused(&open))
-        && !disk::is_remote(file)
+    is_lease_refused(&open) && !disk::is_remote(file) && (0..50).all(stays_open)
 }
 
 fn object_if_in_use(change: &PathChange, rules: &Rules<'_>) -> Option<Objection> {

@@ -65,6 +65,10 @@ impl Resources {
         own.max_by_key(|(key, _)| *key).map(|(_, view)| view.clone())
     }
 
+    pub fn keeps_anything(&self) -> bool {
+        self.used_view().is_some_and(|view| view.keeps_anything())
+    }
+
     pub fn drop_views(&self) {
         lock(&self.views).clear();
     }

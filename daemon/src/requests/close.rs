@@ -1,11 +1,14 @@
 //! The ends of a grant: `close`, expiry, and the pause while its subagent is stopped.
 
+use std::sync::Arc;
+
 use portero_ledger::{Entry, Kind};
 use portero_protocol::Done;
 use portero_store::GrantState;
 use portero_tree::clock;
 
-use super::edits;
+use super::context::RequestContext;
+use super::{edits, private};
 use crate::error::{Context, Result};
 use crate::gate::Gate;
 use crate::grant::Grant;
@@ -13,7 +16,7 @@ use crate::words::list;
 
 const HOUR_MS: u64 = 3_600_000;
 
-pub fn close(gate: &Gate, grant: &Grant) -> Result<Done> {
+pub fn close(gate: &Gate, grant: &Arc<Grant>) -> Result<Done> {
     let mut notes = end(gate, grant, None)?;
     gate.scratch.flush();
     // The disk may have had no room for the record until now.
@@ -25,14 +28,21 @@ pub fn close(gate: &Gate, grant: &Grant) -> Result<Done> {
     Ok(Done { notes, ..Done::text(format!("closed {}\n", grant.id)) })
 }
 
-/// Closes the grant, unless it is closed. Gives what went wrong without stopping that.
-pub fn end(gate: &Gate, grant: &Grant, reason: Option<String>) -> Result<Vec<String>> {
+/// Closes the grant, unless it is closed. Gives notes for the parent.
+pub fn end(gate: &Gate, grant: &Arc<Grant>, reason: Option<String>) -> Result<Vec<String>> {
     if !grant.is_lasting() {
         return Ok(Vec::new());
     }
-    let unsettled = edits::settle_all(gate, grant).err().map(|error| error.message);
+    let mut notes: Vec<_> =
+        edits::settle_all(gate, grant).err().map(|error| error.message).into_iter().collect();
+    if grant.resources.keeps_anything()
+        && let Ok(mut context) = RequestContext::for_parent(gate, grant.clone(), Vec::new())
+    {
+        private::follow_ignore_rules(&mut context);
+        notes.append(&mut context.notes);
+    }
     gate.grants.close(grant, &gate.with_policy(Entry { reason, ..grant.entry(Kind::Close) }))?;
-    Ok(unsettled.into_iter().collect())
+    Ok(notes)
 }
 
 /// Its subagent has stopped: its surface is free for others, and it runs nothing until it is reopened.

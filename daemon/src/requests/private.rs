@@ -52,11 +52,16 @@ pub fn land(
 /// Classes the private files anew if the ignore rules have changed since they last were.
 pub fn follow_ignore_rules(context: &mut RequestContext<'_>) {
     let (gate, grant) = (context.gate, context.grant.clone());
-    let keeps_any = grant.resources.used_view().is_some_and(|view| view.keeps_anything());
     // Another command of the grant's may be half way through writing them.
-    if !keeps_any || !grant.is_lasting() || !context.rules().lands() || grant.busy.count() > 1 {
+    if !grant.resources.keeps_anything()
+        || !grant.is_lasting()
+        || !context.rules().lands()
+        || grant.busy.count() > 1
+    {
         return;
     }
+    // The request may itself have landed new rules.
+    grant.workspace.poll();
     let stamp = Some((
         context.policy.hash().into(),
         grant.workspace.ignore_revision(),

@@ -148,7 +148,7 @@ impl Server {
             }
             Request::Undo { request: Some(id), .. } => undo::undo_request(gate, &id, cancel),
             Request::Undo { grant, request: None } => undo::undo_grant(gate, named(grant)?, cancel),
-            Request::Close { grant } => close::close(gate, &*named(grant)?),
+            Request::Close { grant } => close::close(gate, &named(grant)?),
             Request::Approve { id } => approve::approve(gate, &id, cancel),
             Request::Decline { id } => approve::decline(gate, &id),
             Request::Inspect {} => inspect::inspect(gate, caller),

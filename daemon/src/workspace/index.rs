@@ -171,7 +171,7 @@ fn aliases_of(root: &Path, shared: &BTreeMap<(u64, u64), u64>) -> BTreeSet<RelPa
 }
 
 /// Visits every entry but folders and those in the workspace's `.git`, with whether it is a link and its inode, and
-/// calls `stat` on none. Gives the folders that it could not read.
+/// calls `stat` on none. Gives the directories that it did not search, which are to be hidden.
 fn each_file(
     root: &Path,
     top: RelPath,
@@ -180,10 +180,10 @@ fn each_file(
 ) -> Vec<RelPath> {
     let (mut waiting, mut unreadable) = (vec![top], Vec::new());
     while let Some(folder) = waiting.pop() {
-        if folder.as_os_str() == ".git" || is_staging_name(folder.name()) {
+        if folder.as_os_str() == ".git" {
             continue;
         }
-        if folder.as_bytes().len() > LONGEST_DIR {
+        if folder.as_bytes().len() > LONGEST_DIR || is_staging_name(folder.name()) {
             unreadable.push(folder);
             continue;
         }

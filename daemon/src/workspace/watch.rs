@@ -12,8 +12,6 @@ use portero_policy::RelPath;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use portero_tree::is_staging_name;
-
 /// More changed paths than this are not kept apart.
 const MOST_PATHS: usize = 20_000;
 
@@ -137,9 +135,6 @@ impl Watch {
             changed.unknown |= flags.contains(ReadFlags::QUEUE_OVERFLOW);
             let Some(folder) = self.folders.get(&event.wd()) else { continue };
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
-            if name.is_some_and(is_staging_name) {
-                continue;
-            }
             let path = name.map_or_else(|| folder.clone(), |name| folder.child(name));
             if flags.contains(ReadFlags::IGNORED) {
                 changed.unknown |= path.is_root();
