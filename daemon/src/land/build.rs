@@ -9,12 +9,10 @@ use portero_policy::decode;
 use portero_tree::{Node, PathChange, beneath, disk};
 use rustix::fs::XattrFlags;
 
-use super::landing::Landing;
+use super::landing::{FLUSH_EACH_UP_TO, Landing};
 use super::slots::path_in;
 use super::{Source, Target, fault};
 
-/// With more paths than this, one flush of the file system costs less than one for each.
-pub const FLUSH_EACH_UP_TO: usize = 32;
 const ACCESS_ACL: &str = "system.posix_acl_access";
 const DEFAULT_ACL: &str = "system.posix_acl_default";
 

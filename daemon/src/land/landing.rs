@@ -14,11 +14,13 @@ use portero_policy::{RelPath, decode};
 use portero_store::{Commit, DirMode, Journal, Move, OperationKind, Store};
 use portero_tree::{PathChange, Root, beneath, clock, disk, summaries};
 
-use super::build::FLUSH_EACH_UP_TO;
 use super::slots::{self, Side, Slots, exists};
 use super::{fault, rename};
 use crate::error::{Context, Result};
 use crate::words::list;
+
+/// With more paths than this, one flush of the file system costs less than one for each.
+pub const FLUSH_EACH_UP_TO: usize = 32;
 
 /// A landing that has a journal in the store.
 pub struct Landing<'a> {
