@@ -98,6 +98,22 @@ fn undo_does_not_delete_a_persons_edit_that_a_rename_carried_off() {
 }
 
 #[test]
+fn undo_keeps_a_directory_of_the_grants_in_which_a_persons_file_is_or_was() {
+    for command in ["echo worker >> src/new/mine", "mv src/new/mine src/taken"] {
+        let fx = fixture();
+        let worker = fx.worker("src/");
+        fx.run(&worker, "mkdir src/new; touch src/new/own").ok();
+        fx.write("src/new/mine", "person\n");
+        let outcome = fx.run(&worker, command);
+        if outcome.code != 0 {
+            fx.portero(&["approve", &outcome.id()]).ok();
+        }
+        fx.portero(&["undo"]).ok().says("src/new stays");
+        assert_eq!((fx.read("src/new/mine"), fx.exists("src/new/own")), ("person\n".into(), false));
+    }
+}
+
+#[test]
 fn diff_tells_bytes_apart_that_are_not_utf8() {
     let fx = fixture();
     let worker = fx.write("src/text", b"caf\xe9\n").worker("src/");

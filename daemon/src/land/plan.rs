@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 
 use portero_policy::{RelPath, encode};
 use portero_store::{DirMode, Journal, Move};
-use portero_tree::{Node, Objection, PathChange, Root, Rule, change_at, disk, random_hex};
+use portero_tree::{Node, Objection, PathChange, Root, Rule, beneath, change_at, disk, random_hex};
 use rustix::fs::{Access, AtFlags, CWD, StatxFlags};
 
 use super::{Cause, Target};
 use crate::error::Context;
 use crate::git;
 
-/// Leaves out the new directories that somebody has made since, and the deleted ones that hold more than
-/// `changes` delete. Also gives the latter.
+/// Leaves out the new directories that somebody has made since, and the deleted ones in which
+/// something would be left. Also gives the latter.
 pub fn applicable<'c>(
     root: &Root,
     changes: &'c [PathChange],
@@ -24,7 +24,10 @@ pub fn applicable<'c>(
     let mut staying = BTreeSet::new();
     for change in changes.iter().rev().filter(|change| change.old.is_dir() && !change.new.is_dir()) {
         let children = root.children(&change.path).cannot(format_args!("list {}", change.path))?;
-        match children.iter().find(|child| change_at(changes, child).is_none() || staying.contains(child)) {
+        let unlisted =
+            children.iter().find(|child| change_at(changes, child).is_none() || staying.contains(child));
+        let survivor = || beneath(changes, &change.path)[1..].iter().find(|inner| inner.new.exists());
+        match unlisted.or_else(|| survivor().map(|inner| &inner.path)) {
             Some(extra) if change.new.exists() => {
                 let reason = format!("cannot be replaced while it holds {extra}");
                 return Err(Objection::new(Rule::Conflict, &change.path, reason).into());

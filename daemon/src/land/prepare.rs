@@ -77,7 +77,10 @@ fn store_old(
     let mut stamps = Vec::with_capacity(changes.len());
     for PathChange { path, old, new } in changes {
         let dir = path.folder().unwrap_or_default();
-        if change_at(changes, &dir).is_some_and(|above| !above.old.is_dir()) {
+        let above = change_at(changes, &dir);
+        if above.is_some_and(|above| new.exists() && !above.new.is_dir()) {
+            return Err(Objection::changed_since(&dir).into());
+        } else if above.is_some_and(|above| !above.old.is_dir()) {
             stamps.push(None);
             continue;
         }
