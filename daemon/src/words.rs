@@ -34,5 +34,5 @@ pub fn aftermath(sentences: &[String]) -> String {
 }
 
 pub fn paths(changes: &[portero_policy::Change]) -> String {
-    list(changes.iter().map(|change| &change.path))
+    if changes.is_empty() { "no path".into() } else { list(changes.iter().map(|change| &change.path)) }
 }

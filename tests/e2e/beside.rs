@@ -116,3 +116,33 @@ fn a_command_that_ends_cleanly_on_a_signal_does_not_exit_0() {
     portero_tests::Outcome::from(running.wait_with_output().unwrap()).exits(143).says("Nothing landed");
     assert_eq!(fx.read("src/a.py"), "A = 1\n");
 }
+
+#[test]
+fn a_directory_that_is_renamed_to_an_ignored_name_lands_there() {
+    for to in ["src/build", "build/old"] {
+        let fx = fixture();
+        fx.write("src/old/notes", "precious").write("src/old/sub/empty", "").write("build/other", "");
+        let id = fx
+            .run(&fx.worker("src/"), &format!("mv src/old {to}; touch build/private"))
+            .held(if to == "build/old" { "surface" } else { "delete" })
+            .id();
+        fx.portero(&["approve", &id]).ok();
+        assert_eq!(fx.read(format!("{to}/notes")), "precious");
+        assert!(fx.exists(format!("{to}/sub/empty")) && !fx.exists("build/private"));
+    }
+}
+
+#[test]
+fn workers_that_make_the_same_directory_at_once_both_land() {
+    let fx = fixture();
+    let workers = ["a", "b"].map(|name| (name, fx.worker(&format!("src/*/sub/{name}.txt"))));
+    for round in 0..10 {
+        let script =
+            |name| format!("mkdir -p src/{round}/sub; touch src/{round}/sub/{name}.txt; echo ready; read");
+        let running = workers.each_ref().map(|(name, token)| fx.start(token, &script(name)));
+        std::thread::scope(|scope| {
+            running.map(|one| scope.spawn(|| finish(one).ok())).map(|thread| thread.join().unwrap())
+        });
+        assert!(fx.exists(format!("src/{round}/sub/a.txt")) && fx.exists(format!("src/{round}/sub/b.txt")));
+    }
+}

@@ -64,3 +64,52 @@ fn a_search_that_nobody_reads_ends_when_the_daemon_stops() {
     fx.portero(&["daemon", "stop"]).ok();
     portero_tests::Outcome::from(search.wait_with_output().unwrap()).exits(2).says("the daemon was stopped");
 }
+
+#[test]
+fn on_a_disk_that_is_really_full_every_answer_is_true_and_close_works() {
+    let fx = fixture();
+    let script = r#"set -e; mkdir "$PORTERO_HOME"; mount -t tmpfs -o size=4m state "$PORTERO_HOME"; trap '$P daemon stop' EXIT
+        for free in 0 16 32 48 64 96 256; do
+            grant=$($P grant --role worker --surface src); $P run --grant $grant -c true
+            head -c 9M /dev/zero > "$PORTERO_HOME"/fill 2>/dev/null || truncate -s -${free}K "$PORTERO_HOME"/fill
+            $P run --grant $grant -c "echo $free > src/a.py" && said=yes || said=no
+            grep -qx $free src/a.py && landed=yes || landed=no
+            echo "said $said, landed $landed"
+            head -c 9M /dev/zero >> "$PORTERO_HOME"/fill 2>/dev/null || $P close --grant $grant
+            rm "$PORTERO_HOME"/fill
+        done
+        $P audit verify"#;
+    let mut command = fx.program("unshare");
+    command.args(["-rm", "bash", "-c", script]).env("P", &fx.binary);
+    let outcome = portero_tests::Outcome::from(command.output().unwrap()).ok();
+    outcome.prints("said yes, landed yes").lacks("said no, landed yes").lacks("said yes, landed no");
+}
+
+#[test]
+fn a_log_that_cannot_be_written_stops_nothing() {
+    let mut fx = fixture();
+    fx.bash("mkdir -p \"$PORTERO_HOME\"/state; ln -s /dev/full \"$PORTERO_HOME\"/state/daemon.log").ok();
+    let worker = fx.set("PORTERO_FAULT", "full:1").worker("src/");
+    fx.run(&worker, "echo 2 > src/a.py").exits(125).says("No space");
+    fx.run(&worker, "echo 2 > src/a.py").ok();
+}
+
+#[test]
+fn a_damaged_record_spoils_only_its_own_request() {
+    let fx = fixture();
+    let (one, other) = (fx.worker("src/"), fx.worker("docs/"));
+    fx.run(&one, "echo 2 > src/a.py").ok();
+    fx.run(&other, "echo 2 > docs/guide.md").ok();
+    let held = fx.run(&one, "echo 2 > README.md").held("surface").id();
+    fx.portero(&["daemon", "stop"]).ok();
+    let store = rusqlite::Connection::open(fx.gate.join("state/store/records.db")).unwrap();
+    store
+        .execute_batch(
+            "UPDATE holds SET data = '{'; UPDATE change_sets SET data = '[' WHERE data LIKE '%a.py%'",
+        )
+        .unwrap();
+    drop(store);
+    fx.portero(&["diff"]).exits(125).prints("docs/guide.md").says("damaged");
+    fx.portero(&["status"]).ok().says(&format!("portero decline {held}"));
+    fx.portero(&["decline", &held]).ok();
+}

@@ -53,3 +53,33 @@ fn a_call_that_failed_claims_nothing() {
     worker.tool(&fx, "PostToolUseFailure", "e", "Edit", &input);
     assert_eq!(fx.portero(&["diff"]).ok().stdout, "");
 }
+
+#[test]
+fn a_write_is_the_grants_after_a_formatter_but_not_after_a_persons_addition() {
+    for (found, is_undone) in [("f(\"a\");\r\n", true), ("f('a')\nperson\n", false)] {
+        let (fx, worker, _) = allowed_edit();
+        let input = json!({"file_path": fx.project.join("src/new"), "content": "f( 'a' )\n"});
+        worker.tool(&fx, "PreToolUse", "w", "Write", &input);
+        fx.write("src/new", found);
+        worker.tool(&fx, "PostToolUse", "w", "Write", &input);
+        fx.portero(&["diff"]).ok().prints("+f(").lacks("person");
+        fx.portero(&["undo"]).exits(if is_undone { 0 } else { 126 });
+        assert_eq!(fx.exists("src/new"), !is_undone);
+    }
+}
+
+#[test]
+fn a_command_that_lands_while_an_edit_is_pending_is_counted_once() {
+    for does_edit_run in [true, false] {
+        let (fx, worker, input) = allowed_edit();
+        fx.bash(&worker.shim_command(&fx, "sed -i s/five/shell/ src/n")).ok();
+        if does_edit_run {
+            fx.write("src/n", fx.read("src/n").replace("one", "two"));
+            worker.tool(&fx, "PostToolUse", "e", "Edit", &input);
+        }
+        worker.stop(&fx);
+        assert!(fx.ledger().iter().all(|record| record["event"] != "recovery"));
+        fx.portero(&["undo"]).ok();
+        assert_eq!(fx.read("src/n"), LINES);
+    }
+}

@@ -138,3 +138,25 @@ fn a_damaged_content_never_lands() {
     damage("o");
     fx.portero(&["undo"]).ok();
 }
+
+#[test]
+fn a_name_means_its_latest_grant_also_if_that_landed_nothing() {
+    let fx = fixture();
+    for script in ["echo 2 > src/a.py", "true"] {
+        fx.run(&fx.grant(&["--role", "worker", "--surface", "src/", "--name", "w"]), script).ok();
+        fx.portero(&["close"]).ok();
+    }
+    for _ in 0..2 {
+        fx.portero(&["daemon", "stop"]).ok();
+        fx.portero(&["undo", "--grant", "w"]).ok().prints("g-2 has landed nothing");
+    }
+}
+
+#[test]
+fn diff_needs_no_workspace() {
+    let fx = fixture();
+    let id = fx.run(&fx.worker("src/"), "echo 2 > src/a.py").ok().id();
+    fx.bash(&format!("cd ..; mv project gone; {} diff {id}; mv gone project", fx.binary.display()))
+        .ok()
+        .prints("-A = 1");
+}

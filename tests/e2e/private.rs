@@ -83,9 +83,9 @@ fn a_write_into_the_private_home_is_named_once_and_a_cache_is_not() {
     assert!(!quiet.stderr.contains("outside") && quiet.report["outside"].is_null(), "{quiet:#?}");
     for _ in 0..2 {
         let outcome =
-            fx.run(&worker, "mkdir -p ~/notes; echo work >> ~/notes/plan.md").ok().says("notes/plan.md");
-        assert_eq!(outcome.report["outside"], json!([fx.home.join("notes/plan.md")]));
-        assert!(fx.run(&worker, "cat ~/notes/plan.md").ok().report["outside"].is_null());
+            fx.run(&worker, "mkdir -p ~/notes; echo work >> ~/notes/cache.md").ok().says("notes/cache.md");
+        assert_eq!(outcome.report["outside"], json!([fx.home.join("notes/cache.md")]));
+        assert!(fx.run(&worker, "cat ~/notes/cache.md").ok().report["outside"].is_null());
     }
 }
 
@@ -95,4 +95,14 @@ fn a_write_beside_the_workspace_fails_or_is_named() {
     let outcome = fx.run(&fx.worker("src/"), "mkdir ../sibling && echo work > ../sibling/new.py");
     assert!(outcome.code != 0 || outcome.stderr.contains("sibling/new.py"), "{outcome:#?}");
     assert!(!fx.exists("../sibling"));
+}
+
+#[test]
+fn a_held_request_names_what_its_approval_will_not_land() {
+    let fx = fixture();
+    fx.write("src/own.log", "old");
+    let held =
+        fx.run_with(&["--role", "worker", "--surface", "src/"], "echo 2 > README.md; echo new > src/own.log");
+    let id = held.held("surface").says("stays private to your grant: src/own.log").id();
+    fx.portero(&["approve", &id]).ok().says("src/own.log");
 }

@@ -104,9 +104,9 @@ pub enum Purpose {
     },
     Edit {
         paths: Vec<String>,
-        /// What it would do to its one path, where the call says so plainly.
+        /// What it would do to each of the paths, where the call says so plainly.
         #[serde(default)]
-        intent: Option<Intent>,
+        intents: Vec<Option<Intent>>,
     },
     /// Policy decides by the tool's name.
     Other {},
@@ -122,8 +122,8 @@ pub enum Purpose {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Intent {
-    /// The BLAKE3 hash of the whole new content, in hexadecimal.
-    Write { hash: String },
+    /// The whole new content.
+    Write(String),
     /// Applied in order.
     Replace(Vec<Replacement>),
 }
@@ -132,7 +132,7 @@ pub enum Intent {
 pub struct Replacement {
     pub old: String,
     pub new: String,
-    /// Every occurrence, not only the first.
+    /// Every occurrence. Otherwise there must be just one.
     pub all: bool,
 }
 

@@ -1,14 +1,15 @@
 //! Classes what a command touched as real changes, by-products, and files that are as they were.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::Metadata;
 use std::io;
 use std::path::Path;
 
 use portero_policy::{RelPath, Surface, Writes, decode, encode};
-use portero_tree::{ChangeSet, ContentId, Next, Node, PathChange, Root, disk, walk};
+use portero_tree::{ChangeSet, Next, Node, PathChange, Root, disk, walk};
 
 use super::Rules;
+use super::renames::Deleted;
 use crate::git::Ignores;
 
 /// Judging a path takes time for each folder above it, and only a runaway program goes this deep.
@@ -63,29 +64,20 @@ impl<'a> Classifier<'a> {
         Ok(self.found)
     }
 
-    /// A rename deletes the ignored files that it moves too, so their new names must land with it.
+    /// A rename into or among ignored paths deletes the old names, so the new ones must land with it.
     fn add_renamed_by_products(&mut self) -> io::Result<()> {
-        let (mut names, mut contents) = (HashSet::new(), HashSet::new());
-        for deleted in self.changes.values().filter(|change| !change.new.exists()) {
-            names.insert(deleted.path.name().to_owned());
-            contents.extend(deleted.old.content().filter(|&content| content != ContentId::of(b"")));
-        }
-        for top in self.found.private.iter().filter(|_| !names.is_empty()).cloned().collect::<Vec<_>>() {
-            let full = self.tree.join(&top);
-            let (Some(meta), None) = (disk::lstat(&full)?, self.workspace.lstat(&top)?) else { continue };
-            // Caches of one name are all over a tree, so only one in a new directory counts as moved.
+        let Some(deleted) = Deleted::of(&self.changes, self.rules) else { return Ok(()) };
+        for top in self.found.private.clone() {
+            // Caches of one name are all over a tree, so only one in a new directory counts as moved by its name.
             let is_in_new_dir =
-                self.changes.get(&top.folder().unwrap_or_default()).is_some_and(|up| !up.old.exists());
-            let has_moved = names.contains(top.name())
-                && (is_in_new_dir || self.found.generated.contains(&top))
-                || meta.is_file()
-                    && meta.len() <= self.room
-                    && Node::read(&full, &meta)?.content().is_some_and(|content| contents.contains(&content));
-            if has_moved {
-                self.found.private.remove(&top);
-                self.found.generated.remove(&top);
-                walk(&full, |rest, _, meta| {
-                    let path = rest.iter().fold(top.clone(), |above, name| above.child(name));
+                self.changes.get(&top.folder().unwrap_or_default()).is_some_and(PathChange::is_new_dir);
+            let moved =
+                deleted.moved_into(&top, self.tree, is_in_new_dir || self.found.generated.contains(&top))?;
+            for moved in moved {
+                self.found.private.remove(&moved);
+                self.found.generated.remove(&moved);
+                walk(&self.tree.join(&moved), |rest, _, meta| {
+                    let path = rest.iter().fold(moved.clone(), |above, name| above.child(name));
                     let new = self.read_own(&path, meta)?;
                     self.changes.insert(path.clone(), PathChange { path, old: Node::Absent, new });
                     Ok(Next::Enter)

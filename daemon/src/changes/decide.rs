@@ -38,6 +38,7 @@ pub enum Origin<'a> {
 }
 
 /// Changes that may be applied to the workspace. Only [`decide`] makes one.
+#[derive(Clone, Copy)]
 #[must_use]
 pub struct Cleared<'a>(&'a [PathChange]);
 
@@ -152,7 +153,10 @@ fn metadata(path: &RelPath, rules: &Rules<'_>) -> Option<Metadata> {
 /// Whether the command worked from another version of the path than the workspace has now.
 fn conflicts(change: &PathChange, meanwhile: &Changed, rules: &Rules<'_>) -> bool {
     let (path, snapshot) = (&change.path, rules.snapshot);
-    if meanwhile.paths.contains(path)
+    if change.is_new_dir() && snapshot.root.is_dir(path) {
+        // Two who make the same directory do not disagree.
+        return false;
+    } else if meanwhile.paths.contains(path)
         || change.old.exists() && (meanwhile.is_above(path) || meanwhile.folders.contains(path))
     {
         return true;

@@ -26,7 +26,7 @@ pub fn render<'c>(
     let (mut out, mut previous) = (String::new(), None);
     for PathChange { path, old, new } in changes {
         if previous.replace(path) == Some(path) {
-            let _ = writeln!(out, "(someone else changed {path} between these two edits)");
+            let _ = writeln!(out, "(something else changed {path} between these two edits)");
         }
         let _ = writeln!(out, "diff --git a/{path} b/{path}");
         let _ = match (mode(old), mode(new)) {
@@ -95,7 +95,8 @@ impl Sources<'_> {
     }
 
     fn bytes(&self, path: &RelPath, content: ContentId) -> Result<Vec<u8>, String> {
-        if self.store.content_size(content).is_ok_and(|size| size >= Some(LARGEST_TEXT)) {
+        let size = self.store.content_size(content).map_err(|error| error.to_string())?;
+        if size >= Some(LARGEST_TEXT) {
             return Err(TOO_LARGE.into());
         }
         let mut bytes = Vec::new();
@@ -108,6 +109,8 @@ impl Sources<'_> {
                 return Ok(bytes);
             }
         }
-        Err(missing.to_string())
+        Err(size.map_or("the file has changed since, and that version is not stored".into(), |_| {
+            missing.to_string()
+        }))
     }
 }

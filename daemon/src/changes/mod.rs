@@ -4,8 +4,10 @@
 mod classify;
 mod decide;
 pub mod diff;
+pub mod intent;
 pub mod log;
 mod merge;
+mod renames;
 pub mod reverse;
 mod rules;
 

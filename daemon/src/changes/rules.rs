@@ -106,7 +106,7 @@ impl<'a> Rules<'a> {
             (_, ChangeKind::Replaced) if !is_output() => {
                 object(Rule::Delete, "would be replaced by another kind of file, which deletes it")
             }
-            _ => self.object_to_place(path, change.new.is_dir() && !change.old.exists()),
+            _ => self.object_to_place(path, change.is_new_dir()),
         }
     }
 

@@ -41,6 +41,7 @@ type Files = HashMap<PathBuf, (u64, u64, FileTime)>;
 pub struct OutsideWrites {
     /// Each directory as commands see it, and where its files really are.
     places: Vec<(PathBuf, PathBuf)>,
+    home: PathBuf,
     /// As commands see them.
     skipped: Vec<PathBuf>,
     seen: Files,
@@ -62,7 +63,7 @@ impl OutsideWrites {
         });
         let tool_state = TOOL_STATE.iter().map(|name| home.join(name));
         let skipped = tool_state.chain(spec.exposure.caches.iter().cloned()).collect();
-        let mut writes = Self { places, skipped, seen: Files::new() };
+        let mut writes = Self { places, home: home.clone(), skipped, seen: Files::new() };
         writes.seen = writes.scan();
         writes
     }
@@ -98,8 +99,12 @@ impl OutsideWrites {
 
     fn list(&self, seen_at: &Path, stored_at: &Path, most: usize) -> Vec<(PathBuf, DirEntry)> {
         let entries = fs::read_dir(stored_at).into_iter().flatten().flatten();
+        // A cache is hidden, or lies in a hidden directory. `cache_notes.md` is none.
         let is_cache = |path: &Path, entry: &DirEntry| {
-            entry.file_name().to_string_lossy().to_lowercase().contains("cache")
+            let in_home = path.strip_prefix(&self.home).map(|rest| rest.as_os_str().as_encoded_bytes());
+            let is_named_so = entry.file_name().to_string_lossy().to_lowercase().contains("cache");
+            is_named_so
+                && (in_home.is_ok_and(|rest| rest.starts_with(b".")) || entry.file_name() == "__pycache__")
                 || self.skipped.iter().any(|skipped| skipped == path)
         };
         let named = entries.take(most).map(|entry| (seen_at.join(entry.file_name()), entry));

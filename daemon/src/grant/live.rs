@@ -1,14 +1,17 @@
 //! One grant as the running daemon has it.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use portero_ledger::{Entry, Kind};
+use portero_policy::RelPath;
 use portero_policy::delegation::history::Event;
 use portero_store::{GrantId, GrantRecord, GrantState, Store};
-use portero_tree::{clock, lock};
+use portero_tree::clock::{self, FileTime};
+use portero_tree::lock;
 
 use super::compiled::CompiledGrant;
 use super::resources::Resources;
@@ -16,6 +19,8 @@ use crate::changes::log::{self, Edits};
 use crate::error::{Context, Result};
 use crate::tally::Tally;
 use crate::workspace::Workspace;
+
+type ChangeTimes = Vec<(RelPath, Option<FileTime>)>;
 
 pub struct Grant {
     pub id: GrantId,
@@ -27,8 +32,9 @@ pub struct Grant {
     pub resources: Resources,
     /// How many requests are using it.
     pub busy: Tally,
-    /// Held while its pending native edits are turned into operations.
-    pub settling: Mutex<()>,
+    /// Held while its pending native edits are turned into operations. For each that has not happened, the
+    /// change time that its paths had at the last look.
+    pub settling: Mutex<HashMap<String, ChangeTimes>>,
     store: Arc<Store>,
     compiled: Mutex<Arc<CompiledGrant>>,
     /// As much of the history as has been read from the store.

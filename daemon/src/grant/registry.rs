@@ -131,7 +131,11 @@ impl Registry {
             self.scratch.flush();
             record()
         });
-        recorded.inspect_err(|_| _ = grant.replace_state(state)).cannot("record that the grant is closed")?;
+        if recorded.is_err() {
+            grant.replace_state(state);
+            grant.resources.has_lost_view.store(true, Ordering::Relaxed);
+        }
+        recorded.cannot("record that the grant is closed")?;
         lock(&self.grants).remove(&grant.id);
         freed.cannot("free the grant's disk")
     }

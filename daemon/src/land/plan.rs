@@ -37,8 +37,7 @@ pub fn applicable<'c>(
         }
     }
     let applies = |change: &&PathChange| {
-        !staying.contains(&change.path)
-            && (change.old.exists() || !change.new.is_dir() || !root.is_dir(&change.path))
+        !(staying.contains(&change.path) || change.is_new_dir() && root.is_dir(&change.path))
     };
     let applicable = if changes.iter().all(|change| applies(&change)) {
         changes.into()

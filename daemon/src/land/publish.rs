@@ -104,7 +104,7 @@ impl Staged<'_> {
         let mut commit = commit(summaries(&self.landing.changes));
         commit.entry.landing = Some(self.landing.journal.name.clone());
         fault::step().cannot("record the landing")?;
-        match self.target.store.commit_landing(self.landing.key, &commit) {
+        match self.target.store.commit_landing(self.landing.key, &commit, &self.landing.changes) {
             Err(decided @ portero_store::Error::Decided(_)) => Err(Error::refused(decided).into()),
             other => Ok(other.cannot("record the landing")?),
         }

@@ -26,6 +26,18 @@ pub fn recover(store: &Store) -> portero_store::Result<()> {
             }
         };
         let landing = Landing { store, root: &root, key, journal, changes: changes.into() };
+        let missing = landing.stages().find(|stage| phase == Phase::Publishing && !stage.exists());
+        if let Some(stage) = missing {
+            let reason = format!(
+                "a landing that a crash interrupted cannot be taken back, because {} is gone. If the workspace was moved, \
+                 it is half landed where it is now, and the replaced files are in that directory there",
+                stage.display()
+            );
+            store.report_damage(Some(&landing.journal.grant.workspace), reason);
+            let moves = landing.journal.moves.len();
+            landing.take_back(moves);
+            continue;
+        }
         let outcome = if phase == Phase::Committed { "finished" } else { "taken back" };
         let entry = landing.entry(&format!("a landing that a crash interrupted was {outcome}"));
         let moves = landing.journal.moves.len();

@@ -270,4 +270,5 @@ fn with_its_staging_directory_gone_a_recovery_touches_nothing_and_records_what_l
     bench.assert_holds(NEW);
     assert_eq!(bench.operations_at_rest(), 1);
     assert_eq!(bench.store.operations(bench.grant.id).unwrap()[0].changes, bench.changes);
+    assert!(bench.store.damage_reports().0[0].contains("cannot be taken back"));
 }

@@ -9,6 +9,7 @@ use portero_tree::{Objection, PathChange, Rule, clock, summaries};
 
 use super::commit::{self, Operation};
 use super::context::RequestContext;
+use super::private;
 use crate::cancel::Cancel;
 use crate::changes::{Origin, decide};
 use crate::error::{Context, Error, Result};
@@ -31,17 +32,22 @@ pub fn approve(gate: &Gate, id: &str, cancel: Cancel) -> Result<Done> {
     let landed = commit::land(&context, cleared, Source::Store, operation, approved)?;
     context.notes.extend(shared.into_iter().chain(landed.notes));
     restore_by_products(&mut context, &hold);
+    private::follow_ignore_rules(&mut context);
     Ok(Done { text: format!("approved {id}: landed {}\n", paths(&landed.changes)), ..context.done(0, None) })
 }
 
 pub fn decline(gate: &Gate, id: &str) -> Result<Done> {
-    let hold = find(gate, id)?;
-    let grant = gate.grants.stored(hold.grant)?;
-    grant.resources.used_view().inspect(|view| view.drop_parked(hold.id));
-    let entry =
-        Entry { id: Some(id.into()), changes: summaries(&hold.changes), ..grant.entry(Kind::Decline) };
-    let text = format!("declined {id}: dropped the changes to {}\n", paths(&entry.changes));
-    match gate.store.decline(hold.id, hold.grant, &gate.with_policy(entry)) {
+    // A hold whose record is damaged can still be dropped.
+    let holds = gate.store.hold_ids().cannot("list the held changes")?;
+    let (request, holder) =
+        holds.into_iter().find(|(held, _)| held.to_string() == id).ok_or_else(|| not_held(id))?;
+    let changes =
+        gate.store.hold(request).ok().flatten().map(|hold| summaries(&hold.changes)).unwrap_or_default();
+    let grant = gate.grants.stored(holder)?;
+    grant.resources.used_view().inspect(|view| view.drop_parked(request));
+    let text = format!("declined {id}: dropped the changes to {}\n", paths(&changes));
+    let entry = Entry { id: Some(id.into()), changes, ..grant.entry(Kind::Decline) };
+    match gate.store.decline(request, holder, &gate.with_policy(entry)) {
         Err(decided @ portero_store::Error::Decided(_)) => return Err(Error::refused(decided)),
         other => other.cannot("drop the held changes")?,
     }
@@ -53,13 +59,15 @@ pub fn decline(gate: &Gate, id: &str) -> Result<Done> {
 fn find(gate: &Gate, id: &str) -> Result<Hold> {
     let hold =
         RequestId::parse(id).map(|id| gate.store.hold(id)).transpose().cannot("read the held changes")?;
-    hold.flatten().ok_or_else(|| {
-        Error::usage(format!(
-            "{} is no held request. `portero status` lists those that wait; a denied request has nothing to \
+    hold.flatten().ok_or_else(|| not_held(id))
+}
+
+fn not_held(id: &str) -> Error {
+    Error::usage(format!(
+        "{} is no held request. `portero status` lists those that wait; a denied request has nothing to \
              land, and its refusal names the `portero amend` that allows it.",
-            excerpt(id)
-        ))
-    })
+        excerpt(id)
+    ))
 }
 
 fn refusal(id: RequestId, objection: &Objection) -> Error {
@@ -105,7 +113,7 @@ fn shared_with_others(context: &RequestContext<'_>, more: &Authority) -> Result<
 }
 
 fn restore_by_products(context: &mut RequestContext<'_>, hold: &Hold) {
-    if hold.by_products.is_empty() || !context.grant.is_lasting() {
+    if hold.by_products.is_empty() {
         return;
     }
     let view = context.refresh().ok().and(context.grant.resources.used_view());
@@ -116,10 +124,9 @@ fn restore_by_products(context: &mut RequestContext<'_>, hold: &Hold) {
     let mut gone = hold.by_products.iter().filter(|top| !restored.contains(*top)).peekable();
     if gone.peek().is_some() {
         context.notes.push(format!(
-            "the by-products of {} are outdated or gone: {}. To get them, {} must run `{}` again",
+            "the by-products of {} are outdated or gone: {}. To get them, run `{}` again",
             hold.id,
             list(gone),
-            hold.grant,
             excerpt(&hold.command)
         ));
     }

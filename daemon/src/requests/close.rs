@@ -1,6 +1,7 @@
 //! The ends of a grant: `close`, expiry, and the pause while its subagent is stopped.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use portero_ledger::{Entry, Kind};
 use portero_protocol::Done;
@@ -40,6 +41,12 @@ pub fn end(gate: &Gate, grant: &Arc<Grant>, reason: Option<String>) -> Result<Ve
     {
         private::follow_ignore_rules(&mut context);
         notes.append(&mut context.notes);
+    }
+    if grant.resources.has_lost_view.load(Ordering::Relaxed) {
+        notes.push(format!(
+            "the private changes of {} were lost earlier, when the daemon stopped or its disk was full",
+            grant.id
+        ));
     }
     gate.grants.close(grant, &gate.with_policy(Entry { reason, ..grant.entry(Kind::Close) }))?;
     Ok(notes)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use portero_policy::{RelPath, SecretName, Writes};
+use portero_policy::{RelPath, SecretName};
 use portero_protocol::{Caller, Done};
 use portero_store::RequestId;
 use portero_tree::{PathChange, Root};
@@ -22,37 +22,48 @@ pub fn diff(gate: &Gate, wanted: Option<&str>, request: Option<&str>, caller: &C
                 undo::find(gate, &id.to_string()).map(|operation| (operation.grant, operation.changes))?
             }
         };
-        let context = RequestContext::for_parent(gate, gate.grants.stored(grant)?, Vec::new())?;
-        return Ok(Done::text(show(&context, &changes, None)));
+        return Ok(Done::text(show(gate, &*gate.grants.stored(grant)?, &changes, None)?));
     }
-    let grants = target::shown(gate, request.or(wanted), caller)?;
-    Ok(Done::text(grants.into_iter().map(|grant| of_grant(gate, grant)).collect::<Result<String>>()?))
+    let (grants, mut done) = (target::shown(gate, request.or(wanted), caller)?, Done::default());
+    for grant in &grants {
+        match of_grant(gate, grant) {
+            Ok(text) => done.text += &text,
+            // One grant's trouble does not hide the others.
+            Err(error) if grants.len() > 1 => {
+                done.exit = error.kind.exit_code();
+                done.notes.push(format!("{}: {error}", grant.id));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(done)
 }
 
-fn of_grant(gate: &Gate, grant: Arc<Grant>) -> Result<String> {
-    edits::settle_finished(gate, &grant)?;
-    let context = RequestContext::for_parent(gate, grant, Vec::new())?;
-    let Some(view) = context.grant.resources.used_view().filter(|_| context.role.writes == Writes::Copy)
-    else {
-        return Ok(show(&context, context.grant.edits()?.values().flatten(), None));
+fn of_grant(gate: &Gate, grant: &Arc<Grant>) -> Result<String> {
+    edits::settle_finished(gate, grant)?;
+    let Some(view) = grant.resources.used_view().filter(|view| !view.edits().is_empty()) else {
+        return show(gate, grant, grant.edits()?.values().flatten(), None);
     };
+    let context = RequestContext::for_parent(gate, grant.clone(), Vec::new())?;
     let private = view.private(&context.snapshot).cannot("read the copy")?;
     let copy =
         private.as_ref().map(|private| Root::open(&private.dir)).transpose().cannot("read the copy")?;
-    Ok(show(&context, &view.edits(), copy.as_ref()))
+    show(gate, grant, &view.edits(), copy.as_ref())
 }
 
+/// Works from the store alone if the workspace is gone.
 fn show<'c>(
-    context: &RequestContext<'_>,
+    gate: &Gate,
+    grant: &Grant,
     changes: impl IntoIterator<Item = &'c PathChange>,
     copy: Option<&Root>,
-) -> String {
-    let sources = Sources {
-        store: &context.gate.store,
-        trees: [&context.snapshot.root].into_iter().chain(copy).collect(),
+) -> Result<String> {
+    let policy = gate.policy(Some(&grant.workspace.root), &mut Vec::new())?;
+    let snapshot = grant.workspace.refresh(&policy, &grant.compiled().home).ok();
+    let trees = snapshot.iter().map(|snapshot| &snapshot.root).chain(copy).collect();
+    let is_secret = |path: &RelPath| match (&snapshot, policy.secret_name(path)) {
+        (_, SecretName::Yes) | (None, SecretName::IfPrivateKey) => true,
+        (snapshot, _) => snapshot.as_ref().is_some_and(|snapshot| snapshot.secrets.hides(path)),
     };
-    let is_secret = |path: &RelPath| {
-        context.snapshot.secrets.hides(path) || context.policy.secret_name(path) == SecretName::Yes
-    };
-    render(changes, &sources, is_secret)
+    Ok(render(changes, &Sources { store: &gate.store, trees }, is_secret))
 }

@@ -8,19 +8,18 @@ use std::collections::BTreeMap;
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::history::{self, Event};
 use portero_policy::{RelPath, Verdict};
-use portero_protocol::agent::{Intent, Replacement};
-use portero_store::{Commit, ContentWriter, OperationKind, PendingEdit, RequestId, Store, edit_key};
-use portero_tree::{ContentId, Node, PathChange, Root, lock, summaries};
+use portero_protocol::agent::Intent;
+use portero_store::{Commit, ContentWriter, OperationKind, PendingEdit, RequestId, edit_key};
+use portero_tree::clock::{self, changed_at};
+use portero_tree::{Node, PathChange, Root, lock, summaries};
 
 use super::context::RequestContext;
 use crate::changes::Cleared;
+use crate::changes::intent::{self, Fit};
 use crate::error::{Context, Error, Result};
 use crate::gate::Gate;
 use crate::grant::Grant;
 use crate::words::list;
-
-/// The result of a replacement in a larger file is not worked out.
-const LARGEST_TEXT: u64 = 16 << 20;
 
 /// What is known of a tool call.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +37,7 @@ pub fn begin(
     call: &str,
     tool: &str,
     cleared: Cleared<'_>,
-    intent: Option<Intent>,
+    intents: Vec<Option<Intent>>,
 ) -> Result<()> {
     let (root, store) = (&context.snapshot.root, &context.gate.store);
     let paths = || cleared.changes().iter().map(|change| &change.path);
@@ -52,9 +51,14 @@ pub fn begin(
     writer.write_batch().cannot("store the old content")?;
     let (_, facts) = context.begin(&format!("{tool} {}", list(paths())))?;
     let facts = history::Request { verdict: Verdict::Ran, exit_code: Some(0), ..facts };
-    let intent = intent.filter(|_| paths().count() == 1);
+    let mut known = BTreeMap::new();
+    for (path, intent) in paths().zip(intents) {
+        // Of a file that the call edits twice, neither intent is the whole.
+        known.entry(path.clone()).and_modify(|earlier| *earlier = None).or_insert(intent);
+    }
+    let intents = known.into_iter().filter_map(|(path, intent)| Some((path, intent?))).collect();
     let pending =
-        PendingEdit { entry: context.entry(&context.report(&facts), Some(tool)), facts, before, intent };
+        PendingEdit { entry: context.entry(&context.report(&facts), Some(tool)), facts, before, intents };
     store.save_edit(context.grant.id, &edit_key(call), &pending).cannot("note the edit")
 }
 
@@ -90,39 +94,66 @@ fn settle(gate: &Gate, grant: &Grant, progress_of: impl Fn(&str) -> Option<Progr
     if !grant.is_lasting() {
         return Ok(());
     }
-    let _settling = lock(&grant.settling);
-    let read = || gate.store.edits(grant.id).cannot("read the pending edits");
-    let mut pending = read()?;
-    let keys: Vec<_> = pending.iter().filter_map(|(key, _)| Some((key.clone(), progress_of(key)?))).collect();
-    for (key, progress) in keys {
-        let Some(at) = pending.iter().position(|(other, _)| *other == key) else { continue };
-        if settle_one(gate, grant, &key, pending.swap_remove(at).1, progress)? {
-            // The other edits of its files now start from its result.
-            pending = read()?;
+    const READ: &str = "read the pending edits";
+    let mut last_seen = lock(&grant.settling);
+    for key in gate.store.edit_keys(grant.id).cannot(READ)? {
+        let Some(progress) = progress_of(&key) else { continue };
+        let root = Root::open(&grant.workspace.root).cannot("open the workspace")?;
+        let stamp = |path: &RelPath| {
+            (path.clone(), root.lstat(path).ok().flatten().map(|(_, meta)| changed_at(&meta)))
+        };
+        let is_as_seen = |seen: &Vec<_>| seen.iter().all(|seen: &(RelPath, _)| stamp(&seen.0) == *seen);
+        if progress == Progress::Unknown && last_seen.get(&key).is_some_and(is_as_seen) {
+            continue;
+        }
+        last_seen.remove(&key);
+        let Some(edit) = gate.store.edit(grant.id, &key).cannot(READ)? else { continue };
+        let (now, seen) = (clock::file_time(), edit.before.keys().map(stamp).collect::<Vec<_>>());
+        // A file that changed within this tick could change again and keep its time.
+        if !settle_one(gate, grant, &root, &key, edit, progress)?
+            && seen.iter().all(|(_, time)| *time < Some(now))
+        {
+            last_seen.insert(key, seen);
         }
     }
     Ok(())
 }
 
-/// Returns whether it became an operation.
-fn settle_one(gate: &Gate, grant: &Grant, key: &str, edit: PendingEdit, progress: Progress) -> Result<bool> {
-    let PendingEdit { mut facts, entry, before, intent } = edit;
-    let (store, root) = (&gate.store, Root::open(&grant.workspace.root).cannot("open the workspace")?);
-    let mut changes = Vec::new();
+/// Returns whether the edit is no longer pending.
+fn settle_one(
+    gate: &Gate,
+    grant: &Grant,
+    root: &Root,
+    key: &str,
+    edit: PendingEdit,
+    progress: Progress,
+) -> Result<bool> {
+    let PendingEdit { mut facts, entry, before, intents } = edit;
+    let (store, is_reported) = (&gate.store, progress == Progress::Succeeded);
+    let mut writer = store.content_writer();
+    let (mut changes, mut fits) = (Vec::new(), Vec::new());
     for (path, old) in before {
         let new = root.node(&path).cannot(format_args!("read {path}"))?;
-        changes.extend((new != old).then_some(PathChange { path, old, new }));
+        let mut change = PathChange { path, old, new };
+        if change.new != change.old && !change.new.is_dir() {
+            let fit = intents
+                .get(&change.path)
+                .map_or(Fit::Unknown, |intent| intent::fit(intent, &change, root, store));
+            // Somebody else has edited the file too, and only what the call asked for is the grant's.
+            if let (Fit::Differs(asked), Node::File { hash, .. }, true) = (&fit, &mut change.new, is_reported)
+            {
+                *hash = writer.keep_bytes(asked).cannot("store the new content")?;
+            }
+            fits.push(fit == Fit::Matches);
+        }
+        changes.extend((change.new != change.old).then_some(change));
     }
-    let mut writer = store.content_writer();
-    let is_own = match (changes.last_mut(), &intent) {
-        (Some(file), Some(intent)) => fit_to_intent(file, intent, progress, &root, store, &mut writer)?,
-        _ => progress == Progress::Succeeded,
-    };
+    let is_own = is_reported || !fits.is_empty() && fits.iter().all(|&fits| fits);
     if !is_own && progress == Progress::Unknown {
         return Ok(false);
     } else if changes.is_empty() {
         gate.record(entry)?;
-        return store.remove_edit(grant.id, key).cannot("forget a pending edit").map(|()| false);
+        return store.remove_edit(grant.id, key).cannot("forget a pending edit").map(|()| true);
     }
     for change in &changes {
         if let (Some(content), Ok(file)) = (change.new.content(), root.open_file(&change.path)) {
@@ -153,54 +184,4 @@ fn settle_one(gate: &Gate, grant: &Grant, key: &str, edit: PendingEdit, progress
     store.commit_edit(key, &commit, &changes).cannot("record the edit")?;
     drop(writer);
     gate.store.enforce_quota(gate.retention()?).cannot("collect old contents").map(|()| true)
-}
-
-/// Returns whether the change is the tool's. If somebody else edited the file too, the change is cut down to
-/// the tool's part.
-fn fit_to_intent(
-    change: &mut PathChange,
-    intent: &Intent,
-    progress: Progress,
-    root: &Root,
-    store: &Store,
-    writer: &mut ContentWriter<'_>,
-) -> Result<bool> {
-    let is_reported = progress == Progress::Succeeded;
-    let Node::File { hash: found, .. } = &mut change.new else { return Ok(is_reported) };
-    let replacements = match intent {
-        Intent::Write { hash } => return Ok(is_reported || ContentId::from_hex(hash) == Some(*found)),
-        Intent::Replace(replacements) => replacements,
-    };
-    let Some(expected) = old_text(&change.old, store).and_then(|old| replace(old, replacements)) else {
-        return Ok(is_reported);
-    };
-    if ContentId::of(expected.as_bytes()) == *found {
-        return Ok(true);
-    }
-    let text = root
-        .open_file(&change.path)
-        .and_then(|file| std::io::read_to_string(std::io::Read::take(file, LARGEST_TEXT)));
-    if is_reported && text.is_ok_and(|text| replacements.last().is_some_and(|last| text.contains(&last.new)))
-    {
-        *found = writer.keep_bytes(expected.as_bytes()).cannot("store the new content")?;
-    }
-    Ok(is_reported)
-}
-
-fn old_text(old: &Node, store: &Store) -> Option<String> {
-    let mut bytes = Vec::new();
-    if let Some(content) = old.content() {
-        store.content_size(content).ok()?.filter(|&size| size <= LARGEST_TEXT)?;
-        store.copy_content(content, &mut bytes).ok()?;
-    }
-    String::from_utf8(bytes).ok()
-}
-
-/// `None` if a text to replace is not there, or the result would be too large.
-fn replace(text: String, replacements: &[Replacement]) -> Option<String> {
-    replacements.iter().try_fold(text, |text, Replacement { old, new, all }| {
-        let count = text.matches(old.as_str()).take(if *all { usize::MAX } else { 1 }).count();
-        let fits = count.saturating_mul(new.len()).saturating_add(text.len()) as u64 <= 2 * LARGEST_TEXT;
-        (count > 0 && fits).then(|| text.replacen(old.as_str(), new, count))
-    })
 }

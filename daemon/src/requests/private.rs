@@ -18,7 +18,7 @@ use crate::words::{list, paths};
 pub fn land(
     context: &mut RequestContext<'_>,
     id: impl FnOnce() -> Result<RequestId>,
-    event: impl FnOnce(RequestId, Vec<Change>) -> Event,
+    mut event: impl FnMut(RequestId, Vec<Change>) -> Event,
 ) -> Result<Vec<Change>> {
     const READ: &str = "read the private files";
     let Some(view) = context.grant.resources.used_view().filter(|_| context.rules().lands()) else {

@@ -46,7 +46,9 @@ pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done
                     changes: summaries(&changes),
                 }))
             }
-            Err(error) => notes.push(format!("cannot read the held request {id}: {error}")),
+            Err(error) => notes.push(format!(
+                "cannot read the held request {id}, which `portero decline {id}` drops: {error}"
+            )),
         }
     }
     let (reports, dir) = gate.store.damage_reports();

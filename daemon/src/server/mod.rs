@@ -57,7 +57,12 @@ pub fn serve(home: Home, detached: bool, ready: impl FnOnce()) -> Result<Stopped
     if detached {
         startup::detach();
     }
-    let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
+    // Reporting that the log cannot be written, as on a full disk, would panic.
+    let _ = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .try_init();
     run(home, ready).map_err(|error| error.message)
 }
 

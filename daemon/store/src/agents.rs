@@ -6,7 +6,7 @@ use portero_ledger::Entry;
 use portero_policy::RelPath;
 use portero_policy::delegation::history;
 use portero_protocol::agent::{Intent, Launch};
-use portero_tree::{ContentId, Node, PathChange};
+use portero_tree::{ContentId, Node, PathChange, change_at};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
@@ -61,9 +61,9 @@ pub struct PendingEdit {
     pub facts: history::Request,
     pub entry: Entry,
     pub before: BTreeMap<RelPath, Node>,
-    /// What the tool would make of the file, where that is known.
+    /// What the tool would make of each file, where that is known.
     #[serde(default)]
-    pub intent: Option<Intent>,
+    pub intents: BTreeMap<RelPath, Intent>,
 }
 
 /// The key of a tool call's edit. A runtime's own id may have any length.
@@ -88,7 +88,44 @@ pub(crate) fn save_edit(
     key: &str,
     edit: &PendingEdit,
 ) -> Result<()> {
-    execute(connection, "REPLACE INTO edits VALUES (?, ?, ?)", (grant, key, json(edit)?)).map(drop)
+    let paths = json(&edit.before.keys().collect::<Vec<_>>())?;
+    let sql = "INSERT INTO edits VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET paths = ?4, data = ?5";
+    execute(connection, sql, (grant, key, &edit.entry.workspace, paths, json(edit)?)).map(drop)
+}
+
+/// Makes the pending edits of a workspace start from the result of `changes`, so that those are not theirs too.
+pub(crate) fn rebase_edits(
+    connection: &Connection,
+    workspace: Option<&str>,
+    changes: &[PathChange],
+) -> Result<()> {
+    let mut pending =
+        connection.prepare_cached("SELECT paths, grant_id, call FROM edits WHERE workspace = ?")?;
+    let pending = pending.query_map([workspace], |row| Ok((text(row)?, row.get(1)?, row.get(2)?)))?;
+    for (paths, grant, key) in pending.collect::<Result<Vec<(_, GrantId, String)>, _>>()? {
+        let paths: Vec<RelPath> = parse(&paths).unwrap_or_default();
+        let shared: Vec<_> = paths.iter().filter_map(|path| change_at(changes, path)).collect();
+        let read = || {
+            connection.query_row(
+                "SELECT data FROM edits WHERE grant_id = ? AND call = ?",
+                (grant, &key),
+                text,
+            )
+        };
+        if !shared.is_empty()
+            && let Ok(mut edit) = parse::<PendingEdit>(&read()?)
+        {
+            for change in shared {
+                if let Some(before) =
+                    edit.before.get_mut(&change.path).filter(|before| **before == change.old)
+                {
+                    before.clone_from(&change.new);
+                }
+            }
+            save_edit(connection, grant, &key, &edit)?;
+        }
+    }
+    Ok(())
 }
 
 impl Store {
@@ -135,30 +172,29 @@ impl Store {
         self.database.write(|connection| save_edit(connection, grant, key, edit))
     }
 
-    /// A grant's pending edits with their keys, oldest first.
-    pub fn edits(&self, grant: GrantId) -> Result<Vec<(String, PendingEdit)>> {
-        let sql = "SELECT data, call FROM edits WHERE grant_id = ? ORDER BY rowid";
-        let rows = self.database.rows(sql, [grant], |row| Ok((text(row)?, row.get(1)?)))?;
-        Ok(rows.into_iter().filter_map(|(edit, key)| Some((key, parse(&edit).ok()?))).collect())
+    /// The keys of a grant's pending edits, oldest first.
+    pub fn edit_keys(&self, grant: GrantId) -> Result<Vec<String>> {
+        self.database
+            .rows("SELECT call FROM edits WHERE grant_id = ? ORDER BY rowid", [grant], |row| row.get(0))
+    }
+
+    /// `None` also if its record is damaged.
+    pub fn edit(&self, grant: GrantId, key: &str) -> Result<Option<PendingEdit>> {
+        Ok(self
+            .database
+            .records("SELECT data FROM edits WHERE grant_id = ? AND call = ?", (grant, key))?
+            .pop())
     }
 
     pub fn remove_edit(&self, grant: GrantId, key: &str) -> Result<()> {
         self.database.execute(REMOVE_EDIT, (grant, key)).map(drop)
     }
 
-    /// Turns a pending edit into an operation. The grant's other edits of those paths now start from its result.
+    /// Turns a pending edit into an operation.
     pub fn commit_edit(&self, key: &str, commit: &Commit, changes: &[PathChange]) -> Result<()> {
-        let (write, change_set) = (commit.encode()?, json(changes)?);
-        let mut others = self.edits(commit.grant.id)?;
-        others.retain_mut(|(other, edit)| {
-            let shared = changes.iter().filter_map(|change| {
-                edit.before.get_mut(&change.path).map(|before| before.clone_from(&change.new))
-            });
-            shared.count() > 0 && other != key
-        });
+        let (write, change_set) = (commit.encode(changes)?, json(changes)?);
         self.database.write(|connection| {
             execute(connection, REMOVE_EDIT, (commit.grant.id, key))?;
-            others.iter().try_for_each(|(key, edit)| save_edit(connection, commit.grant.id, key, edit))?;
             write(connection, operations::insert_change_set(connection, &change_set)?)
         })?;
         self.send_outbox_or_warn();

@@ -106,12 +106,13 @@ impl Store {
         let cutoff = if keep_days == 0 { 0 } else { days_ago(keep_days) };
         // An approval or an undo after the close starts the time again.
         let sql = "SELECT id FROM grants WHERE is_closed AND id NOT IN (SELECT grant_id FROM holds)
-                   AND (saved_at < ?1 OR id NOT IN (SELECT grant_id FROM operations))
+                   AND saved_at < ?1
                    AND NOT EXISTS (SELECT 1 FROM operations WHERE grant_id = grants.id AND at >= ?1)";
         self.write_with_reserve(|connection| {
             let expired: Vec<GrantId> =
                 connection.prepare(sql)?.query_map([cutoff], |row| row.get(0))?.collect::<Result<_, _>>()?;
             for grant in expired {
+                execute(connection, crate::ids::RESERVE, (crate::lost::FORGOTTEN, grant))?;
                 let sets = "DELETE FROM change_sets WHERE id IN (SELECT change_set FROM operations WHERE grant_id = ?)";
                 for sql in [sets, "DELETE FROM operations WHERE grant_id = ?", "DELETE FROM grants WHERE id = ?"] {
                     execute(connection, sql, [grant])?;

@@ -78,10 +78,15 @@ impl Database {
         if code_of(&outcome) == Some(ErrorCode::DiskFull) && checkpoint(&writer, "RESTART").is_ok() {
             outcome = attempt(&mut writer);
         }
-        if let Some((wake, _)) = self.checkpointer.as_ref().filter(|_| length(&self.log) > LOG_BYTES) {
-            let _ = wake.try_send(());
+        if length(&self.log) > LOG_BYTES {
+            self.checkpoint_soon();
         }
         self.note_damage(outcome)
+    }
+
+    /// Has the log copied into the database, without waiting for that.
+    pub fn checkpoint_soon(&self) {
+        let _ = self.checkpointer.as_ref().map(|(wake, _)| wake.try_send(()));
     }
 
     pub fn execute(&self, sql: &str, params: impl Params + Clone) -> Result<usize> {

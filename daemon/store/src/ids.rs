@@ -64,7 +64,7 @@ id!(
 );
 
 const RESERVED_AT_ONCE: i64 = 100;
-const RESERVE: &str =
+pub(crate) const RESERVE: &str =
     "INSERT INTO counters VALUES (?1, ?2) ON CONFLICT DO UPDATE SET reserved = max(reserved, ?2)";
 
 pub struct Counter {
@@ -94,11 +94,15 @@ impl Store {
             if let Some(number) = counter.spare.next() {
                 return Ok(number);
             }
-            let read = "SELECT reserved FROM counters WHERE name = ?";
-            let used: i64 = self.database.rows(read, [counter.name], |row| row.get(0))?.pop().unwrap_or(0);
+            let used = self.counter(counter.name)?;
             self.skip_numbers(counter.name, used + RESERVED_AT_ONCE)?;
             counter.spare = used + 1..used + 1 + RESERVED_AT_ONCE;
         }
+    }
+
+    pub(crate) fn counter(&self, name: &str) -> Result<i64> {
+        let read = "SELECT reserved FROM counters WHERE name = ?";
+        Ok(self.database.rows(read, [name], |row| row.get(0))?.pop().unwrap_or(0))
     }
 
     /// No number up to `last` is given out from now on.
@@ -114,6 +118,7 @@ impl Store {
             grant = grant.max(entry.grant.as_deref().and_then(GrantId::parse));
         })?;
         self.skip_numbers("requests", request.map_or(0, |id| id.0))?;
+        self.skip_numbers(crate::lost::FORGOTTEN, grant.map_or(0, |id| id.0))?;
         self.skip_numbers("grants", grant.map_or(0, |id| id.0))
     }
 

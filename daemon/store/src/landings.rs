@@ -86,8 +86,8 @@ impl Store {
     }
 
     /// The point of no return. The caller then flushes, and sends the outbox.
-    pub fn commit_landing(&self, key: i64, commit: &Commit) -> Result<()> {
-        let write = commit.encode()?;
+    pub fn commit_landing(&self, key: i64, commit: &Commit, changes: &[PathChange]) -> Result<()> {
+        let write = commit.encode(changes)?;
         self.database.write(|connection| {
             write(connection, key)?;
             set_phase(connection, key, Phase::Committed)
@@ -97,7 +97,7 @@ impl Store {
     /// Notes that the landing was taken back, but for `remainder`, which becomes an operation.
     pub fn abandon_landing(&self, key: i64, remainder: Option<(&Commit, &[PathChange])>) -> Result<()> {
         let remainder = match remainder {
-            Some((commit, changes)) => Some((commit.encode()?, json(changes)?)),
+            Some((commit, changes)) => Some((commit.encode(changes)?, json(changes)?)),
             None => None,
         };
         self.write_with_reserve(|connection| {

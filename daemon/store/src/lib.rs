@@ -12,19 +12,20 @@ mod grants;
 mod holds;
 mod ids;
 mod landings;
+mod lost;
 mod migrate;
 mod operations;
 mod outbox;
 #[cfg(test)]
 mod tests;
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
-use std::{fs, io};
 
 use portero_ledger::Ledger;
-use portero_tree::disk;
 
 pub use agents::{Binding, Launched, PendingEdit, edit_key};
 pub use collect::Retention;
@@ -55,7 +56,9 @@ pub enum Error {
 }
 
 /// Disk space that is kept so that a grant can be closed on a full disk.
-const RESERVE_BYTES: usize = 256 << 10;
+const RESERVE_BYTES: u64 = 512 << 10;
+/// How much of it is given up at a time, since another process may take whatever is free.
+const RESERVE_SLICE: u64 = 32 << 10;
 
 pub struct Store {
     /// The state directory.
@@ -76,6 +79,7 @@ impl Store {
     /// Opens the store in `state`. State of an earlier format is migrated, and a damaged database is set aside.
     pub fn open(state: &Path, ledger: Arc<Ledger>) -> Result<Self> {
         let is_expected = migrate::is_done(state)?;
+        let log_copy = lost::copy_log(state);
         let (database, damage) = damage::open_or_replace(state, is_expected)?;
         let store = Self {
             state: state.to_owned(),
@@ -91,10 +95,13 @@ impl Store {
         if let Some(reason) = damage {
             store.skip_numbers_in_ledger()?;
             store.report_damage(None, reason);
+        } else if let Some(log_copy) = &log_copy {
+            store.report_lost_records(log_copy)?;
         }
         migrate::run(&store)?;
         store.reconcile_outbox()?;
         store.refill_reserve();
+        lost::mark_running(state, log_copy);
         Ok(store)
     }
 
@@ -112,6 +119,7 @@ impl Store {
     pub fn maintain(&self) -> Result<()> {
         self.refill_reserve();
         self.trim_outbox()?;
+        self.database.checkpoint_soon();
         self.database.shrink()
     }
 
@@ -119,27 +127,34 @@ impl Store {
     pub fn shut_down(&self) -> Result<()> {
         self.return_numbers()?;
         self.trim_outbox()?;
-        self.database.empty_log()
+        self.database.empty_log()?;
+        Ok(lost::mark_stopped(&self.state)?)
     }
 
     fn reserve_file(&self) -> PathBuf {
         self.state.join("store/reserve")
     }
 
+    /// On a nearly full disk it takes back only as much as there is.
     fn refill_reserve(&self) {
-        let file = self.reserve_file();
-        if !file.exists() && fs::write(&file, vec![0xff; RESERVE_BYTES]).is_err() {
-            let _ = disk::remove(&file);
-        }
+        let _ = File::options().create(true).append(true).open(self.reserve_file()).and_then(|mut file| {
+            let missing = RESERVE_BYTES.saturating_sub(file.metadata()?.len());
+            io::copy(&mut io::repeat(0xff).take(missing), &mut file)
+        });
     }
 
-    /// For a write that frees disk. If it fails, it is tried again with the reserve's space.
+    /// For a write that frees disk. While it fails, it is tried again with more of the reserve's space.
     fn write_with_reserve<T>(&self, write: impl Fn(&rusqlite::Connection) -> Result<T>) -> Result<T> {
-        match self.database.write(&write) {
-            Err(Error::Sqlite(_)) if fs::remove_file(self.reserve_file()).is_ok() => {
-                self.database.write(&write)
+        let release = || {
+            let file = File::options().write(true).open(self.reserve_file()).ok()?;
+            let size = file.metadata().ok().map(|meta| meta.len()).filter(|&size| size > 0)?;
+            file.set_len(size.saturating_sub(RESERVE_SLICE)).ok()
+        };
+        loop {
+            match self.database.write(&write) {
+                Err(Error::Sqlite(_)) if release().is_some() => {}
+                other => return other,
             }
-            other => other,
         }
     }
 }

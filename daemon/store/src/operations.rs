@@ -8,7 +8,7 @@ use rusqlite::{Connection, Params};
 use serde::{Deserialize, Serialize};
 
 use crate::database::{execute, json, now, parse, text};
-use crate::{GrantId, GrantRecord, RequestId, Result, Store, grants, holds, outbox};
+use crate::{GrantId, GrantRecord, RequestId, Result, Store, agents, grants, holds, outbox};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,7 +66,7 @@ pub(crate) fn insert(
 
 impl Commit {
     /// Gives the write for a change set. The large parts are encoded here, before the writer is locked.
-    pub(crate) fn encode(&self) -> Result<impl Fn(&Connection, i64) -> Result<()>> {
+    pub(crate) fn encode(&self, changes: &[PathChange]) -> Result<impl Fn(&Connection, i64) -> Result<()>> {
         let (event, entry) = (self.event.as_ref().map(json).transpose()?, json(&self.entry)?);
         Ok(move |connection: &Connection, change_set| {
             grants::ensure(connection, &self.grant)?;
@@ -82,6 +82,7 @@ impl Commit {
             }
             insert(connection, self.id, &self.grant, &self.kind, change_set, now())?;
             event.iter().try_for_each(|event| grants::add_event(connection, self.grant.id, event, now()))?;
+            agents::rebase_edits(connection, self.entry.workspace.as_deref(), changes)?;
             outbox::add(connection, &entry)
         })
     }

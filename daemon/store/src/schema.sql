@@ -38,8 +38,11 @@ CREATE TABLE contents (hash BLOB NOT NULL UNIQUE, size INTEGER NOT NULL, ticket 
 CREATE TABLE outbox (number INTEGER PRIMARY KEY, data TEXT NOT NULL);
 CREATE TABLE sent (number INTEGER PRIMARY KEY, sent_as INTEGER NOT NULL);
 
--- PendingEdit
-CREATE TABLE edits (grant_id INTEGER NOT NULL, call TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (grant_id, call));
+-- PendingEdit. `paths` lists those that it may change.
+CREATE TABLE edits (
+    grant_id INTEGER NOT NULL, call TEXT NOT NULL, workspace TEXT, paths TEXT NOT NULL, data TEXT NOT NULL,
+    PRIMARY KEY (grant_id, call)
+);
 
 -- Launched
 CREATE TABLE launches (

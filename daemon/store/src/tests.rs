@@ -63,7 +63,7 @@ fn commit(id: RequestId, kind: OperationKind, grant: &GrantRecord) -> Commit {
 
 fn land(store: &Store, grant: &GrantRecord, change: PathChange) -> RequestId {
     let (id, key) = (store.next_request().unwrap(), begin(store, grant, change));
-    store.commit_landing(key, &commit(id, OperationKind::Command, grant)).unwrap();
+    store.commit_landing(key, &commit(id, OperationKind::Command, grant), &[]).unwrap();
     store.end_landing(key).unwrap();
     id
 }
@@ -126,7 +126,7 @@ fn a_landing_is_found_in_the_phase_in_which_a_crash_left_it() {
     let keys = [(); 3].map(|()| begin(&store, &grant, change(&store, "a", b"old", b"new")));
     store.allow_publishing(keys[1]).unwrap();
     store
-        .commit_landing(keys[2], &commit(store.next_request().unwrap(), OperationKind::Command, &grant))
+        .commit_landing(keys[2], &commit(store.next_request().unwrap(), OperationKind::Command, &grant), &[])
         .unwrap();
     drop(store);
     let phases: Vec<_> =
@@ -141,7 +141,7 @@ fn of_two_decisions_on_a_hold_only_the_first_counts() {
     let key = begin(&store, &grant, change(&store, "a", b"old", b"new"));
     store.decline(id, grant.id, &Entry::default()).unwrap();
     assert!(matches!(
-        store.commit_landing(key, &commit(id, OperationKind::Approval, &grant)),
+        store.commit_landing(key, &commit(id, OperationKind::Approval, &grant), &[]),
         Err(Error::Decided(_))
     ));
     assert!(store.operation(id).unwrap().is_none());
@@ -236,6 +236,31 @@ fn a_damaged_database_is_set_aside_and_reported_and_ids_go_on() {
         let store = open(&dir).unwrap();
         assert!(store.damage_reports().0[0].contains("set aside"));
         assert!(store.next_request().unwrap() > id);
+    }
+}
+
+#[test]
+fn records_that_the_ledger_lists_and_a_damaged_log_has_dropped_are_reported() {
+    for (is_damaged, reports) in [(false, 0), (true, 1)] {
+        let (dir, store, first) = fresh();
+        store.shut_down().unwrap();
+        drop(store);
+        let store = open(&dir).unwrap();
+        let grant = GrantRecord { id: store.next_grant().unwrap(), ..first };
+        store.save_grant(&grant).unwrap();
+        store
+            .record(&Entry { event: Kind::Grant, grant: Some(grant.id.to_string()), ..Entry::default() })
+            .unwrap();
+        // Closing copies the log into the database, which a crash does not.
+        let file = dir.path().join("state/store/records.db");
+        let before_close = fs::read(&file).unwrap();
+        drop(store);
+        if is_damaged {
+            fs::write(&file, before_close).unwrap();
+        }
+        let store = open(&dir).unwrap();
+        assert_eq!(store.damage_reports().0.len(), reports);
+        assert!(store.next_grant().unwrap() > grant.id);
     }
 }
 

@@ -30,6 +30,10 @@ impl PathChange {
         }
     }
 
+    pub fn is_new_dir(&self) -> bool {
+        !self.old.exists() && self.new.is_dir()
+    }
+
     /// As reports and the ledger show it.
     pub fn summary(&self) -> Change {
         let folder = if self.new.exists() { self.new.is_dir() } else { self.old.is_dir() };

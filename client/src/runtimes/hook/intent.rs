@@ -12,14 +12,41 @@ const MAX_REPLACEMENTS: usize = 1000;
 /// `None` unless the call plainly says what it would do to its one file.
 pub fn of(runtime: Runtime, tool: &str, input: &Value) -> Option<Intent> {
     match tool {
-        "Write" | "write" => Some(write(input["content"].as_str()?)),
+        "Write" | "write" => write(input["content"].as_str()?),
         "Edit" | "MultiEdit" | "edit" | "multiedit" => edit(runtime, input),
         _ => None,
     }
 }
 
-fn write(content: &str) -> Intent {
-    Intent::Write { hash: blake3::hash(content.as_bytes()).to_string() }
+fn write(content: &str) -> Option<Intent> {
+    (content.len() < MAX_BYTES).then(|| Intent::Write(content.into()))
+}
+
+/// The same for one file of `patch`. `rest` is what follows the file's header.
+pub fn of_patched_file<'a>(patch: &str, is_new: bool, rest: impl Iterator<Item = &'a str>) -> Option<Intent> {
+    // The context lines are sent twice.
+    if patch.len() >= MAX_BYTES / 2 {
+        return None;
+    }
+    let empty = || Replacement { old: String::new(), new: String::new(), all: false };
+    let mut hunks = vec![empty()];
+    for line in rest.take_while(|line| !line.trim_start().starts_with("*** ")) {
+        let (mark, text) = line.split_at_checked(1).unwrap_or((" ", line));
+        let Replacement { old, new, .. } = hunks.last_mut()?;
+        match mark {
+            " " => [old, new].into_iter().for_each(|side| side.extend([text, "\n"])),
+            "-" => old.extend([text, "\n"]),
+            "+" => new.extend([text, "\n"]),
+            "@" => hunks.push(empty()),
+            _ => return None,
+        }
+    }
+    hunks.retain(|hunk| hunk.old != hunk.new);
+    match hunks.as_slice() {
+        [only] if is_new && only.old.is_empty() => write(&only.new),
+        all if is_new || all.len() > MAX_REPLACEMENTS || all.iter().any(|hunk| hunk.old.is_empty()) => None,
+        _ => Some(Intent::Replace(hunks)),
+    }
 }
 
 fn edit(runtime: Runtime, input: &Value) -> Option<Intent> {
@@ -45,7 +72,7 @@ fn edit(runtime: Runtime, input: &Value) -> Option<Intent> {
     let bytes: usize = replacements.iter().map(|one| one.old.len() + one.new.len()).sum();
     match replacements.as_slice() {
         // Claude Code and OpenCode create a file this way.
-        [only] if only.old.is_empty() && runtime != Runtime::Pi => Some(write(&only.new)),
+        [only] if only.old.is_empty() && runtime != Runtime::Pi => write(&only.new),
         [] => None,
         all if bytes >= MAX_BYTES || all.iter().any(|one| one.old.is_empty()) => None,
         all if runtime == Runtime::Pi && rematches(all) => None,
@@ -70,8 +97,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_whole_new_content_is_hashed() {
-        let expected = json!({"write": {"hash": blake3::hash(b"a\n").to_hex().as_str()}});
+    fn a_patchs_hunks_are_replacements_and_an_added_file_is_a_write() {
+        let read = |is_new, body: &str| json!(of_patched_file(body, is_new, body.lines()));
+        assert_eq!(read(true, "+a\n+b\n*** End Patch"), json!({"write": "a\nb\n"}));
+        let hunk = |old, new| json!({"old": old, "new": new, "all": false});
+        let body = "@@ def f\n a\n-b\n+c\n@@\n-d\n*** Update File: other\n-e";
+        assert_eq!(read(false, body), json!({"replace": [hunk("a\nb\n", "a\nc\n"), hunk("d\n", "")]}));
+        assert_eq!(read(false, "@@\n+anywhere"), Value::Null);
+    }
+
+    #[test]
+    fn a_whole_new_content_is_a_write() {
+        let expected = json!({"write": "a\n"});
         for (runtime, tool, input) in [
             (Claude, "Write", json!({"content": "a\n"})),
             (Pi, "write", json!({"content": "a\n"})),

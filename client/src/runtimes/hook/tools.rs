@@ -89,7 +89,7 @@ pub fn purpose(hook: &Hook, tool: &str, input: &Value) -> Result<Purpose, String
             patch(hook, field(input, name)?)?
         }
         _ if edits(tool) => {
-            Purpose::Edit { paths: vec![file()?], intent: intent::of(hook.runtime, tool, input) }
+            Purpose::Edit { paths: vec![file()?], intents: vec![intent::of(hook.runtime, tool, input)] }
         }
         "Read" | "read" | "view_image" => Purpose::Read { path: file()? },
         "ls" | "list" => Purpose::List { path: locate(hook, folder()?)? },
@@ -129,8 +129,9 @@ fn runs_apply_patch(script: &str) -> bool {
 
 /// Any line that the runtime could take for a header counts as one.
 fn patch(hook: &Hook, text: &str) -> Result<Purpose, String> {
-    let mut paths = Vec::new();
-    for line in text.lines() {
+    let (mut paths, mut intents) = (Vec::new(), Vec::new());
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
         let Some((header, path)) = line.trim().strip_prefix("*** ").and_then(|rest| rest.split_once(':'))
         else {
             continue;
@@ -138,6 +139,7 @@ fn patch(hook: &Hook, text: &str) -> Result<Purpose, String> {
         let (rule, reason) = match header {
             "Add File" | "Update File" => {
                 paths.push(locate(hook, path.trim())?);
+                intents.push(intent::of_patched_file(text, header == "Add File", lines.clone()));
                 continue;
             }
             "Delete File" | "Move to" => {
@@ -155,7 +157,7 @@ fn patch(hook: &Hook, text: &str) -> Result<Purpose, String> {
     if paths.is_empty() {
         return Err(malformed("the patch names no file"));
     }
-    Ok(Purpose::Edit { paths, intent: None })
+    Ok(Purpose::Edit { paths, intents })
 }
 
 /// The absolute path that the runtime will open. A spelling that could mean two files is an error.

@@ -81,8 +81,8 @@ impl Subagent<'_> {
             Purpose::Search { search: wanted, can_exclude } => {
                 (format!("{tool} {}", wanted.pattern), search(&mut context, wanted, can_exclude)?)
             }
-            Purpose::Edit { paths, intent } => {
-                (format!("{tool} {}", paths.join(" ")), edit(&context, id, tool, &paths, intent)?)
+            Purpose::Edit { paths, intents } => {
+                (format!("{tool} {}", paths.join(" ")), edit(&context, id, tool, &paths, intents)?)
             }
             Purpose::Other {} => (tool.into(), other(&context, tool)),
             Purpose::Refused { subject, rule, reason } => {
@@ -194,7 +194,13 @@ fn search(context: &mut RequestContext, search: Search, can_exclude: bool) -> Ju
 }
 
 /// All of a call's paths are judged before any is noted.
-fn edit(context: &RequestContext, id: &str, tool: &str, paths: &[String], intent: Option<Intent>) -> Judged {
+fn edit(
+    context: &RequestContext,
+    id: &str,
+    tool: &str,
+    paths: &[String],
+    intents: Vec<Option<Intent>>,
+) -> Judged {
     if context.role.writes == Writes::Copy {
         let what = "this tool would write to the real workspace; use the shell, which works in your copy";
         return Ok(Err(Denial::blocked("role", what.into())));
@@ -208,7 +214,7 @@ fn edit(context: &RequestContext, id: &str, tool: &str, paths: &[String], intent
         targets.into_iter().map(|path| PathChange { path, old: Node::Absent, new: Node::Absent }).collect();
     let spent_check = context.spent_check()?;
     match decide(&intended, Origin::NativeEdit { spent_check: spent_check.as_deref() }, &context.rules()) {
-        Ok(cleared) => edits::begin(context, id, tool, cleared, intent).map(|()| Ok(PASS)),
+        Ok(cleared) => edits::begin(context, id, tool, cleared, intents).map(|()| Ok(PASS)),
         Err(mut objections) => Ok(Err(objections.swap_remove(0).into())),
     }
 }

@@ -57,7 +57,9 @@ pub fn run(
     }
     edits::settle_finished(context.gate, &context.grant)?;
     let here = run_recorded(context, request, &judgement, request.mode == Mode::Baseline, client)?;
-    private::follow_ignore_rules(context);
+    if here.facts.verdict == Verdict::Ran {
+        private::follow_ignore_rules(context);
+    }
     let mut report = here.report(context);
     if request.mode == Mode::Compare && here.facts.verdict == Verdict::Ran {
         context.notes.push("the same on the baseline:".into());
@@ -142,6 +144,7 @@ fn transact(
             Err(objections) => objections,
         };
         if !objections.is_empty() {
+            settle::announce_private(context, &found, session.tree());
             return settle::hold(context, record, session, found, objections).map(|()| Outcome::Recorded);
         }
         outcome = Outcome::Recorded;

@@ -116,7 +116,7 @@ fn note_losses(context: &mut RequestContext<'_>, session: &mut dyn Session, on_b
     if context.grant.resources.has_lost_view.swap(false, Ordering::Relaxed) {
         context
             .notes
-            .push("the daemon was restarted, and this grant's earlier private changes are gone".into());
+            .push("the daemon was restarted or its disk was full, and this grant's earlier private changes are gone".into());
     }
     if !losses.outdated.is_empty() && !on_baseline {
         let outdated = list(losses.outdated);
