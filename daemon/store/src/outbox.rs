@@ -62,7 +62,9 @@ impl Store {
     /// Sends what a crash kept from the ledger, and what a power cut took out of it again.
     pub(crate) fn reconcile_outbox(&self) -> Result<()> {
         let last = self.ledger.last_number().cast_signed();
-        self.database.execute("DELETE FROM sent WHERE sent_as > ?", [last])?;
+        self.write_with_reserve(|connection| {
+            execute(connection, "DELETE FROM sent WHERE sent_as > ?", [last])
+        })?;
         self.send_outbox_or_warn();
         Ok(())
     }
