@@ -134,7 +134,7 @@ impl Grant {
             name: compiled.record.name.clone(),
             role: Some(compiled.authority().role.clone()),
             workspace: Some(self.workspace.root.to_string_lossy().into()),
-            authority: (!self.is_lasting()).then(|| compiled.authority().clone()),
+            authority: (compiled.record.state == GrantState::Once).then(|| compiled.authority().clone()),
             ..Entry::default()
         }
     }
