@@ -22,6 +22,7 @@ pub fn close(gate: &Gate, grant: &Arc<Grant>) -> Result<Done> {
     gate.scratch.flush();
     // The disk may have had no room for the record until now.
     gate.store.send_outbox_or_warn();
+    gate.store.release_memory();
     portero_sandbox::release_memory();
     let holds = gate.store.hold_ids().cannot("list the held changes")?;
     let held = list(holds.iter().filter(|(_, holder)| *holder == grant.id).map(|(id, _)| id));

@@ -165,6 +165,7 @@ impl Server {
         let maintained = gate.store.maintain().cannot("maintain the store");
         collected.and(maintained).unwrap_or_else(|error| tracing::warn!("{error}"));
         self.stop_if_damaged();
+        gate.store.release_memory();
         portero_sandbox::release_memory();
     }
 

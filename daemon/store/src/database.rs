@@ -131,6 +131,12 @@ impl Database {
         if free_pages >= 256 || length(&self.log) > LOG_BYTES { self.empty_log() } else { Ok(()) }
     }
 
+    pub fn release_memory(&self) {
+        for connection in [&*self.writer, &self.reader] {
+            let _ = lock(connection).execute_batch("PRAGMA shrink_memory");
+        }
+    }
+
     pub fn empty_log(&self) -> Result<()> {
         self.flush()?;
         checkpoint(&lock(&self.writer), "TRUNCATE")

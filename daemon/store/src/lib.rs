@@ -123,6 +123,11 @@ impl Store {
         self.database.shrink()
     }
 
+    /// Frees SQLite's page caches.
+    pub fn release_memory(&self) {
+        self.database.release_memory();
+    }
+
     /// Called once no request is left.
     pub fn shut_down(&self) -> Result<()> {
         self.return_numbers()?;
