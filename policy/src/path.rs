@@ -40,6 +40,11 @@ impl RelPath {
         Self(self.0.join(name.as_ref()))
     }
 
+    /// The path that `rest` names when it is taken from this one.
+    pub fn descendant(&self, rest: &Self) -> Self {
+        Self(self.0.iter().chain(&rest.0).collect())
+    }
+
     /// The folder that holds this path; `None` for the workspace itself.
     pub fn folder(&self) -> Option<Self> {
         self.0.parent().map(|parent| Self(parent.to_owned()))

@@ -77,7 +77,7 @@ impl<'a> Classifier<'a> {
                 self.found.private.remove(&moved);
                 self.found.generated.remove(&moved);
                 walk(&self.tree.join(&moved), |rest, _, meta| {
-                    let path = rest.iter().fold(moved.clone(), |above, name| above.child(name));
+                    let path = moved.descendant(rest);
                     let new = self.read_own(&path, meta)?;
                     self.changes.insert(path.clone(), PathChange { path, old: Node::Absent, new });
                     Ok(Next::Enter)
@@ -117,7 +117,7 @@ impl<'a> Classifier<'a> {
 
     /// A new folder that only holds by-products is one too, unless it may land. Git does not show it either.
     fn keep_holders(&mut self, is_kept: impl Fn(&RelPath) -> bool) {
-        let new = self.changes.values().filter(|change| !change.old.exists() && change.new.is_dir());
+        let new = self.changes.values().filter(|change| change.is_new_dir());
         let stray = new.filter(|change| self.rules.object_to_place(&change.path, true).is_some());
         for folder in stray.map(|change| change.path.clone()).rev().collect::<Vec<_>>() {
             let is_inside = |path: &&RelPath| path.starts_with(&folder);

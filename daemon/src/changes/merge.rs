@@ -10,7 +10,7 @@ const DIFF_TIME: Duration = Duration::from_secs(1);
 
 type Lines<'a> = Vec<&'a [u8]>;
 
-pub fn lines(text: &[u8]) -> Lines<'_> {
+fn lines(text: &[u8]) -> Lines<'_> {
     text.split_inclusive(|&byte| byte == b'\n').collect()
 }
 

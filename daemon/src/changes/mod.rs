@@ -1,5 +1,5 @@
 //! What a request would change: its class, whether it may land, and how it reads and reverses later.
-//! Nothing in here writes.
+//! Nothing in here writes to a workspace.
 
 mod classify;
 mod decide;

@@ -57,7 +57,7 @@ impl<'a> Deleted<'a> {
         let mut moved = BTreeSet::new();
         // A directory that cannot be listed was not filled by a rename of files that could be read.
         let _ = walk(&tree.join(top), |rest, reachable, meta| {
-            let mut to = rest.iter().fold(top.clone(), |above, name| above.child(name));
+            let mut to = top.descendant(rest);
             let is_candidate = meta.is_file()
                 && self.sizes.contains(&meta.len())
                 && !to.ancestors().any(|above| moved.contains(above))

@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::{self, DirEntry};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use portero_sandbox::Sandbox;
-use portero_tree::clock::{FileTime, modified_at};
+use portero_tree::disk::FileStamp;
 
 /// How many entries are looked at under each top-level directory, nearest first, and in all.
 const MOST_PER_DIR: usize = 200;
@@ -36,7 +35,7 @@ const TOOL_STATE: [&str; 20] = [
     "go/pkg",
 ];
 
-type Files = HashMap<PathBuf, (u64, u64, FileTime)>;
+type Files = HashMap<PathBuf, FileStamp>;
 
 pub struct OutsideWrites {
     /// Each directory as commands see it, and where its files really are.
@@ -89,7 +88,7 @@ impl OutsideWrites {
                         left -= children.len();
                         waiting.extend(children);
                     } else if let Ok(meta) = entry.metadata() {
-                        files.insert(path, (meta.ino(), meta.len(), modified_at(&meta)));
+                        files.insert(path, FileStamp::of(&meta));
                     }
                 }
             }

@@ -78,6 +78,17 @@ impl Registry {
         lock(&self.grants).values().cloned().collect()
     }
 
+    /// The other open grants of `grant`'s workspace, oldest first.
+    pub fn open_beside(&self, grant: &Grant) -> Vec<Arc<Grant>> {
+        let mut others = self.all();
+        others.retain(|other| {
+            other.id != grant.id
+                && other.state() == GrantState::Open
+                && other.workspace.root == grant.workspace.root
+        });
+        others
+    }
+
     pub fn by_id(&self, id: GrantId) -> Option<Arc<Grant>> {
         lock(&self.grants).get(&id).cloned()
     }

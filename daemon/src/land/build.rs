@@ -9,7 +9,7 @@ use portero_policy::decode;
 use portero_tree::{Node, PathChange, beneath, disk};
 use rustix::fs::XattrFlags;
 
-use super::landing::{FLUSH_EACH_UP_TO, Landing};
+use super::landing::Landing;
 use super::slots::path_in;
 use super::{Source, Target, fault};
 
@@ -31,7 +31,7 @@ struct Inherited {
 
 impl<'a> Builder<'a> {
     pub fn new(target: Target<'a>, landing: &'a Landing<'a>, source: Source<'a>) -> Self {
-        Self { target, landing, source, flushes_each: landing.changes.len() <= FLUSH_EACH_UP_TO }
+        Self { target, landing, source, flushes_each: landing.changes.len() <= disk::FLUSH_EACH_UP_TO }
     }
 
     pub fn stage_all(&self) -> io::Result<()> {

@@ -19,9 +19,6 @@ use super::{fault, rename};
 use crate::error::{Context, Result};
 use crate::words::list;
 
-/// With more paths than this, one flush of the file system costs less than one for each.
-pub const FLUSH_EACH_UP_TO: usize = 32;
-
 /// A landing that has a journal in the store.
 pub struct Landing<'a> {
     pub store: &'a Store,
@@ -72,7 +69,7 @@ impl Landing<'_> {
         let dirs: BTreeSet<_> =
             moved_in.chain(self.journal.modes.iter().map(|dir| dir.path.clone())).collect();
         let flush = |dir: &RelPath| File::open(self.root.subdir(dir)?.path())?.sync_all();
-        if dirs.len() <= FLUSH_EACH_UP_TO && dirs.iter().try_for_each(flush).is_ok() {
+        if dirs.len() <= disk::FLUSH_EACH_UP_TO && dirs.iter().try_for_each(flush).is_ok() {
             return Ok(());
         }
         let mut mounts = self.stages().chain([self.root.path()]).filter_map(|dir| File::open(dir).ok());

@@ -1,11 +1,8 @@
 //! The slow half of a landing, which takes no lock and leaves the workspace as it is.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
-
 use portero_policy::RelPath;
 use portero_store::ContentWriter;
-use portero_tree::clock::{FileTime, modified_at};
+use portero_tree::disk::FileStamp;
 use portero_tree::{Node, Objection, PathChange, change_at, disk};
 
 use super::build::Builder;
@@ -16,16 +13,6 @@ use crate::error::{Context, Error};
 
 /// A landing of more paths than this stores no second copy of the files that it creates.
 const STORE_CREATED_UP_TO: usize = 1000;
-
-/// Tells a file from its replacement, and from itself after an edit.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct FileStamp(u64, u64, FileTime);
-
-impl FileStamp {
-    pub fn of(meta: &Metadata) -> Self {
-        Self(meta.ino(), meta.len(), modified_at(meta))
-    }
-}
 
 /// A landing whose old contents are in the store, and whose new ones are staged. Both are on the disk.
 #[must_use]

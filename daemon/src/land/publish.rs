@@ -6,7 +6,7 @@ use portero_policy::{Change, RelPath};
 use portero_store::Commit;
 use portero_tree::{Objection, Rule, disk, summaries};
 
-use super::prepare::{FileStamp, Staged};
+use super::prepare::Staged;
 use super::slots::{self, Side};
 use super::{Cause, Failure, fault, rename};
 use crate::error::{Context, Error};
@@ -60,7 +60,7 @@ impl Staged<'_> {
             let mut apply = || {
                 fault::step()?;
                 let target = landing.root.locate(&step.path)?;
-                if disk::lstat(&target.path)?.as_ref().map(FileStamp::of) != self.stamps[index] {
+                if disk::lstat(&target.path)?.as_ref().map(disk::FileStamp::of) != self.stamps[index] {
                     return Err(io::ErrorKind::AlreadyExists.into());
                 }
                 *moved = index + 1;

@@ -26,6 +26,7 @@ pub fn recover(store: &Store) -> portero_store::Result<()> {
             }
         };
         let landing = Landing { store, root: &root, key, journal, changes: changes.into() };
+        let moves = landing.journal.moves.len();
         let missing = landing.stages().find(|stage| phase == Phase::Publishing && !stage.exists());
         if let Some(stage) = missing {
             let reason = format!(
@@ -34,13 +35,11 @@ pub fn recover(store: &Store) -> portero_store::Result<()> {
                 stage.display()
             );
             store.report_damage(Some(&landing.journal.grant.workspace), reason);
-            let moves = landing.journal.moves.len();
             landing.take_back(moves);
             continue;
         }
         let outcome = if phase == Phase::Committed { "finished" } else { "taken back" };
         let entry = landing.entry(&format!("a landing that a crash interrupted was {outcome}"));
-        let moves = landing.journal.moves.len();
         match phase {
             Phase::Staging => landing.take_back(0),
             _ if store_displaced(&landing)

@@ -4,7 +4,7 @@ use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::history::Event;
 use portero_policy::{Authority, Surface, visible};
 use portero_protocol::Done;
-use portero_store::{GrantState, Hold, OperationKind, RequestId};
+use portero_store::{Hold, OperationKind, RequestId};
 use portero_tree::{Objection, PathChange, Rule, clock, summaries};
 
 use super::commit::{self, Operation};
@@ -98,13 +98,8 @@ fn approved_surface(context: &RequestContext<'_>, changes: &[PathChange]) -> Aut
 
 /// A note for each other open grant whose surface overlaps `more`.
 fn shared_with_others(context: &RequestContext<'_>, more: &Authority) -> Result<Vec<String>> {
-    let (grant, added) = (&context.grant, Surface::new(&more.surface).map_err(Error::failed)?);
-    let mut others = context.gate.grants.all();
-    others.retain(|other| {
-        other.id != grant.id
-            && other.state() == GrantState::Open
-            && other.workspace.root == grant.workspace.root
-    });
+    let added = Surface::new(&more.surface).map_err(Error::failed)?;
+    let others = context.gate.grants.open_beside(&context.grant);
     let overlaps =
         others.iter().filter_map(|other| Some((other.id, added.overlap(&other.compiled().surface)?.0)));
     Ok(overlaps

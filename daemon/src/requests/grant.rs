@@ -131,13 +131,9 @@ pub fn reopen(gate: &Gate, grant: &Grant) -> Result<()> {
 
 /// Refuses `compiled` for `grant` if another open grant of its workspace could edit the same path.
 pub fn refuse_overlap(gate: &Gate, grant: &Grant, compiled: &CompiledGrant) -> Result<()> {
-    for other in gate.grants.all() {
+    for other in gate.grants.open_beside(grant) {
         let theirs = other.compiled();
-        if other.id != grant.id
-            && theirs.record.state == GrantState::Open
-            && other.workspace.root == grant.workspace.root
-            && let Some((ours, entry)) = compiled.surface.overlap(&theirs.surface)
-        {
+        if let Some((ours, entry)) = compiled.surface.overlap(&theirs.surface) {
             let name =
                 theirs.record.name.as_ref().map(|name| format!(" ({})", portero_policy::visible(name)));
             return Err(Error::refused(format!(

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use portero_policy::RelPath;
 use portero_tree::clock::{FileTime, changed_at};
-use portero_tree::{ChangeSet, Next, PathChange, Root, walk};
+use portero_tree::{ChangeSet, Next, PathChange, Root, any_beneath, walk};
 use serde::{Deserialize, Serialize};
 
 use crate::workspace::Changed;
@@ -103,8 +103,7 @@ impl Kept {
         for top in self.tops.keys() {
             let _ = walk(&dir.join(top), |rest, _, meta| {
                 all += meta.blocks() * 512;
-                let path: std::path::PathBuf = top.iter().chain(rest.iter()).collect();
-                left += if is_replaced(&path, meta) { 0 } else { meta.blocks() * 512 };
+                left += if is_replaced(&top.descendant(rest), meta) { 0 } else { meta.blocks() * 512 };
                 Ok(Next::Enter)
             });
         }
@@ -155,10 +154,5 @@ fn remove_beneath<T>(map: &mut BTreeMap<RelPath, T>, top: &RelPath) {
 
 /// Whether anything at or under `top` changed at `time` or later.
 pub fn has_changed_since(top: &Path, time: FileTime) -> bool {
-    let mut has_changed = false;
-    let _ = walk(top, |_, _, meta| {
-        has_changed = changed_at(meta) >= time;
-        Ok(if has_changed { Next::Stop } else { Next::Enter })
-    });
-    has_changed
+    any_beneath(top, |_, meta| changed_at(meta) >= time)
 }

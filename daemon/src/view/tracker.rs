@@ -68,6 +68,11 @@ impl<Files> Tracker<Files> {
         tops
     }
 
+    /// Forgets all that is kept, and notes the loss.
+    pub fn lose_all(&mut self) {
+        self.losses.dropped.extend(std::mem::take(&mut self.kept).tops.into_keys());
+    }
+
     /// A request that overlapped may have seen these events before there was anything to outdate.
     pub fn replay(&mut self, meanwhile: &Changed, since: FileTime) {
         self.feed.add(meanwhile);

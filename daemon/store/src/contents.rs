@@ -17,8 +17,6 @@ use crate::{Result, Store};
 const LARGEST_ROW: u64 = 64 << 10;
 /// Rows are written in transactions of about this size, so that no other request waits long.
 const BATCH_BYTES: usize = 1 << 20;
-/// With more new files than this, one flush of the file system costs less than one for each.
-const FLUSH_EACH_UP_TO: usize = 32;
 
 pub(crate) struct Contents {
     dir: PathBuf,
@@ -142,7 +140,7 @@ impl ContentWriter<'_> {
     pub fn flush_files(&mut self) -> Result<()> {
         self.write_batch()?;
         let (contents, files) = (&self.store.contents, std::mem::take(&mut self.unflushed));
-        if files.len() > FLUSH_EACH_UP_TO {
+        if files.len() > disk::FLUSH_EACH_UP_TO {
             rustix::fs::syncfs(File::open(&contents.dir)?).map_err(io::Error::from)?;
         } else if !files.is_empty() {
             files.into_iter().try_for_each(|id| File::open(contents.file(id))?.sync_data())?;

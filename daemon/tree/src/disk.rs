@@ -8,9 +8,24 @@ use std::path::{Path, PathBuf};
 use portero_policy::RelPath;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 
+use crate::clock::{FileTime, modified_at};
+
+/// With more paths than this, one flush of the file system costs less than one for each.
+pub const FLUSH_EACH_UP_TO: usize = 32;
+
 /// NFS, 9p, FUSE and virtiofs, SMB, Ceph, and VirtualBox's shared folders.
 const REMOTE: [u32; 7] =
     [0x6969, 0x0102_1997, 0x6573_5546, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x786f_4256];
+
+/// Tells a file from its replacement, and from itself after an edit.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileStamp(u64, u64, FileTime);
+
+impl FileStamp {
+    pub fn of(meta: &Metadata) -> Self {
+        Self(meta.ino(), meta.len(), modified_at(meta))
+    }
+}
 
 /// Whether others can change the file system of `path` without this kernel hearing of it.
 pub fn is_remote(path: &Path) -> bool {

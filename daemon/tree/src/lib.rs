@@ -21,7 +21,7 @@ pub use node::Node;
 pub use resolve::{Resolved, resolve, resolve_with};
 pub use root::{Located, Root};
 pub use scratch::{Scratch, ScratchDir};
-pub use walk::{Next, disk_usage, walk};
+pub use walk::{Next, any_beneath, disk_usage, walk};
 
 /// Starts the name of everything that a landing stages.
 pub const STAGING_PREFIX: &str = ".portero-landing-";

@@ -56,6 +56,16 @@ pub fn walk(
     outcome
 }
 
+/// Whether `test` holds for `top` or for anything that can be read under it. It gets the path from `top`.
+pub fn any_beneath(top: &Path, test: impl Fn(&RelPath, &Metadata) -> bool) -> bool {
+    let mut is_found = false;
+    let _ = walk(top, |path, _, meta| {
+        is_found = test(path, meta);
+        Ok(if is_found { Next::Stop } else { Next::Enter })
+    });
+    is_found
+}
+
 /// The bytes taken by what can be read under `top` and changed at `since` or later.
 pub fn disk_usage(top: &Path, since: FileTime) -> u64 {
     let mut bytes = 0;

@@ -7,7 +7,7 @@ use portero_policy::delegation::history::{self, Event};
 use portero_policy::{RelPath, Verdict, Writes};
 use portero_protocol::exit;
 use portero_store::{Hold, OperationKind};
-use portero_tree::{ChangeSet, Next, Objection, Root, Rule, walk};
+use portero_tree::{ChangeSet, Objection, Root, Rule, any_beneath};
 
 use super::record::RunRecord;
 use crate::changes::Cleared;
@@ -110,14 +110,8 @@ pub fn hold(
 /// Names the changes that stay private although the worker may have meant them to land.
 pub fn announce_private(context: &mut RequestContext<'_>, found: &ChangeSet, tree: &Path) {
     let surface = &context.compiled.surface;
-    let holds_covered = |top: &RelPath| {
-        let mut is_covered = false;
-        let _ = walk(&tree.join(top), |rest, _, _| {
-            is_covered = RelPath::new(top.join(rest)).is_some_and(|path| surface.covers(&path));
-            Ok(if is_covered { Next::Stop } else { Next::Enter })
-        });
-        is_covered
-    };
+    let holds_covered =
+        |top: &RelPath| any_beneath(&tree.join(top), |rest, _| surface.covers(&top.descendant(rest)));
     let is_meant = |path: &&RelPath| {
         !context.root().join(path).exists()
             && (surface.covers(path) || surface.may_cover_beneath(path) && holds_covered(path))

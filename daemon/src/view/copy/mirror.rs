@@ -157,8 +157,8 @@ impl Mirror {
             let mut dirs = Vec::new();
             // A command is at work there, so a file may be gone by the time it is copied.
             let _ = walk(&other.join(top), |rest, _, meta| {
-                let original: PathBuf = other.iter().chain(top.iter()).chain(rest.iter()).collect();
-                let twin: PathBuf = dir.iter().chain(top.iter()).chain(rest.iter()).collect();
+                let path = top.descendant(rest);
+                let (original, twin) = (other.join(&path), dir.join(&path));
                 if meta.is_dir() {
                     dirs.extend(fs::create_dir(&twin).map(|()| (twin, meta.clone())));
                 } else {

@@ -109,7 +109,7 @@ impl State {
     /// Starts over after an error has left the current copy in a state that nobody knows.
     fn lose_copy(&mut self) {
         self.current = None;
-        self.tracker.losses.dropped.extend(mem::take(&mut self.tracker.kept).tops.into_keys());
+        self.tracker.lose_all();
     }
 }
 

@@ -106,7 +106,7 @@ impl OverlayView {
         });
         taken.inspect_err(|_| {
             state.layer = None;
-            state.tracker.losses.dropped.extend(mem::take(&mut state.tracker.kept).tops.into_keys());
+            state.tracker.lose_all();
         })
     }
 
