@@ -20,7 +20,7 @@ pub(crate) const ABI_TRUNCATE: u32 = 3;
 pub(crate) const ABI_SCOPES: u32 = 6;
 pub(crate) const ABI_SOCKETS: u32 = 9;
 
-/// The Landlock ABI that sandboxs use. Without Landlock it is an error, and nothing runs.
+/// The Landlock ABI that sandboxes use. Without Landlock it is an error, and nothing runs.
 pub fn landlock_abi() -> Result<u32> {
     let missing =
         |why: String| Error::new(format!("Landlock is not available ({why}), and nothing runs without it"));

@@ -14,7 +14,7 @@ use crate::spec::SandboxSpec;
 use crate::wire::Channel;
 use crate::{access, files, namespaces};
 
-/// Makes sandboxs. Clones share one helper process, which is started again if it dies.
+/// Makes sandboxes. Clones share one helper process, which is started again if it dies.
 #[derive(Clone, Debug)]
 pub struct Launcher(Arc<Shared>);
 
