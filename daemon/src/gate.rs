@@ -11,6 +11,7 @@ use portero_tree::{ScratchDir, disk};
 
 use crate::error::{Context, Error, Result};
 use crate::exec::Executor;
+use crate::git::Histories;
 use crate::grant::Registry;
 use crate::keyed_lock::KeyedLock;
 use crate::land;
@@ -22,6 +23,7 @@ pub struct Gate {
     pub grants: Registry,
     pub scratch: ScratchDir,
     pub executor: Executor,
+    pub histories: Histories,
     /// Where a landing stages if git's directory will not do. Unlike scratch, it outlives a crash.
     pub staging: PathBuf,
     /// By runtime and session. Held from reading a launch or a subagent's record until it is written back.
@@ -48,6 +50,7 @@ impl Gate {
         let gate = Self {
             grants: Registry::load(&store, &scratch)?,
             policies: portero_policy_files::Store::new(home.policy.clone(), home.policy_state()),
+            histories: Histories::new(state.join("git")),
             staging: state.join("staging"),
             sessions: KeyedLock::default(),
             home,

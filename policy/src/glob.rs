@@ -38,11 +38,11 @@ impl Wildcard {
         (self.0.len() == 1).then(|| self.first())
     }
 
-    fn first(&self) -> &[u8] {
+    pub(crate) fn first(&self) -> &[u8] {
         &self.0[0]
     }
 
-    fn last(&self) -> &[u8] {
+    pub(crate) fn last(&self) -> &[u8] {
         &self.0[self.0.len() - 1]
     }
 

@@ -20,6 +20,10 @@ impl NameSet {
         }
     }
 
+    fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.wild.is_empty()
+    }
+
     pub fn matches(&self, name: &[u8]) -> bool {
         self.exact.contains(name) || self.wild.iter().any(|pattern| pattern.matches(name))
     }
@@ -31,6 +35,72 @@ impl<S: AsRef<str>> FromIterator<S> for NameSet {
         let expanded = patterns.into_iter().flat_map(|text| crate::glob::expand_braces(text.as_ref()));
         expanded.flatten().for_each(|text| set.insert(Wildcard::new(&text)));
         set
+    }
+}
+
+/// Patterns for a file's name, or for its last few names: `.aws/credentials` matches at any depth.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TailSet {
+    names: NameSet,
+    /// Each has the file's own name first.
+    tails: Vec<Vec<Wildcard>>,
+    sieve: Sieve,
+}
+
+/// Rules out most names by their first and last bytes, since every file of a tree is tried against many patterns.
+#[derive(Clone, Debug, Default)]
+struct Sieve {
+    starts: [u64; 4],
+    ends: [u64; 32],
+    passes_all: bool,
+}
+
+impl Sieve {
+    fn end_bit(name: &[u8]) -> Option<usize> {
+        name.last_chunk()
+            .map(|&[a, b, c]| (u32::from_le_bytes([a, b, c, 0]).wrapping_mul(0x9e37_79b1) >> 21) as usize)
+    }
+
+    fn add(&mut self, pattern: &Wildcard) {
+        match (Self::end_bit(pattern.last()), pattern.first().first()) {
+            (Some(bit), _) => self.ends[bit / 64] |= 1 << (bit % 64),
+            (None, Some(&byte)) => self.starts[usize::from(byte / 64)] |= 1 << (byte % 64),
+            (None, None) => self.passes_all = true,
+        }
+    }
+
+    fn passes(&self, name: &[u8]) -> bool {
+        self.passes_all
+            || name.first().is_some_and(|&byte| self.starts[usize::from(byte / 64)] >> (byte % 64) & 1 == 1)
+            || Self::end_bit(name).is_some_and(|bit| self.ends[bit / 64] >> (bit % 64) & 1 == 1)
+    }
+}
+
+impl TailSet {
+    pub fn new(patterns: &[String]) -> Self {
+        let mut set = Self::default();
+        for text in patterns.iter().flat_map(|text| crate::glob::expand_braces(text)).flatten() {
+            let mut tail: Vec<_> = text.rsplit('/').map(Wildcard::new).collect();
+            set.sieve.add(&tail[0]);
+            if tail.len() == 1 { set.names.insert(tail.remove(0)) } else { set.tails.push(tail) }
+        }
+        set
+    }
+
+    pub fn contains(&self, path: &RelPath) -> bool {
+        if self.names.is_empty() && self.tails.is_empty() {
+            return false;
+        }
+        let mut names = path.as_bytes().rsplit(|&byte| byte == b'/');
+        let name = names.next().unwrap_or_default();
+        if !self.sieve.passes(name) {
+            return false;
+        }
+        self.names.matches(name)
+            || self.tails.iter().filter(|tail| tail[0].matches(name)).any(|tail| {
+                let mut above = names.clone();
+                tail[1..].iter().all(|pattern| above.next().is_some_and(|name| pattern.matches(name)))
+            })
     }
 }
 
@@ -59,6 +129,9 @@ impl PathSet {
     }
 
     pub fn contains(&self, path: &RelPath, is_dir: bool) -> bool {
+        if self.names.is_empty() && self.folder_names.is_empty() && self.anchored.is_empty() {
+            return false;
+        }
         let mut rest = names(path.as_bytes()).peekable();
         while let Some(name) = rest.next() {
             let is_dir = is_dir || rest.peek().is_some();

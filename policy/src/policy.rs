@@ -20,6 +20,7 @@ pub struct Policy {
     rules: Rules,
     secrets: SecretRules,
     protected: PathSet,
+    steering: PathSet,
     by_products: PathSet,
     build_caches: PathSet,
     tests: PathSet,
@@ -65,6 +66,7 @@ impl Policy {
             rules: Rules::new(rules),
             secrets,
             protected: PathSet::new(&settings.paths.protected),
+            steering: PathSet::new(&settings.paths.steering),
             by_products: PathSet::new(&settings.paths.by_products),
             build_caches: PathSet::new(&settings.paths.build_caches),
             tests: PathSet::new(&settings.paths.tests),
@@ -126,9 +128,8 @@ impl Policy {
         self.secrets.file(path)
     }
 
-    /// Changes only when the answers of [`Self::secret_name`] could.
-    pub fn secrets_hash(&self) -> &str {
-        &self.secrets.hash
+    pub fn secrets(&self) -> &SecretRules {
+        &self.secrets
     }
 
     pub fn is_secret_variable(&self, name: &str, value: &str) -> bool {
@@ -138,6 +139,11 @@ impl Policy {
     /// Whether no surface reaches `path`. Secrets and the feature document are protected too.
     pub fn is_protected(&self, path: &RelPath) -> bool {
         self.protected.contains(path, true)
+    }
+
+    /// Whether `path` runs, or steers an agent, outside the gate.
+    pub fn is_steering(&self, path: &RelPath) -> bool {
+        self.steering.contains(path, true)
     }
 
     /// Whether `path`, if untracked, is a by-product even where git does not ignore it.

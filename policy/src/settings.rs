@@ -72,6 +72,8 @@ sections! {
         pub credentials: Vec<String>,
         /// Workspace paths that never land, whatever the surface.
         pub protected: Vec<String>,
+        /// Workspace paths that run, or steer an agent, outside the gate. They are held unless the surface names them.
+        pub steering: Vec<String>,
         /// Untracked workspace paths that stay private, as if git ignored them.
         pub by_products: Vec<String>,
         /// By-products whose edits are not worth announcing.
@@ -86,12 +88,20 @@ sections! {
         pub hide: Vec<String>,
         /// Workspace globs that are not secret after all.
         pub show: Vec<String>,
-        /// File names that are secret at any depth.
+        /// File names that are secret at any depth. A name may come with its nearest directories: `.aws/credentials`.
         pub names: Vec<String>,
-        /// File names that are secret when the file holds a private key.
+        /// File names that are secret when the file holds a private key, or a login in JSON.
         pub key_names: Vec<String>,
-        /// File names that `names` does not apply to.
+        /// Dotenv files, which get a stand-in. One that `names` lacks is secret if git ignores it or it holds a secret.
+        pub dotenv_names: Vec<String>,
+        /// Configuration files, which are shown without their credentials.
+        pub config_names: Vec<String>,
+        /// File names that `names`, `dotenv_names` and `config_names` do not apply to.
         pub example_names: Vec<String>,
+        /// Workspace globs of installed packages, where `dotenv_names` and `config_names` hide nothing.
+        pub packages: Vec<String>,
+        /// Keys of dotenv files whose real values a stand-in may have.
+        pub public: Vec<String>,
     }
 
     /// The variables that commands get. Names may hold `*`, and their case is ignored.
@@ -104,10 +114,16 @@ sections! {
         pub set: BTreeMap<String, String>,
     }
 
-    /// Secrets that one exact check may read. So may the code that it tests.
+    /// Secrets that some commands may read. So may the code that they run.
     pub struct Lend {
-        /// The check, as a grant spells it.
+        /// One exact check, as a grant spells it.
         pub check: String,
+        /// Lend to every command of a grant that has `check`.
+        pub whole_grant: bool,
+        /// Patterns of commands.
+        pub commands: Vec<String>,
+        /// Lend only to these roles. Without `check` and `commands`, to every command of theirs.
+        pub roles: Vec<String>,
         /// Secret files, relative to the workspace.
         #[schemars(with = "Vec<String>")]
         pub files: Vec<RelPath>,

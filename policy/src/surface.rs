@@ -104,6 +104,13 @@ impl Surface {
         self.covering(path).map(anchor).collect()
     }
 
+    /// The entries without a wildcard that cover `path`.
+    pub fn literals_covering(&self, path: &RelPath) -> Vec<RelPath> {
+        let start = with_slash(path);
+        let plain = self.starting_within(&start).filter(|(entry, _)| !entry.replace("\\*", "").contains('*'));
+        plain.map(|(_, glob)| anchor(glob)).filter(|literal| path.starts_with(literal)).collect()
+    }
+
     fn covering<'a>(&'a self, path: &'a RelPath) -> impl Iterator<Item = &'a Glob> {
         let names: Vec<_> = names(path.as_bytes()).collect();
         let candidates: Vec<_> = self.starting_within(&with_slash(path)).collect();

@@ -107,7 +107,7 @@ fn the_judge_finds_every_command_that_bash_starts() {
         Policy::from_text(&(forbid("decoy") + &names.iter().map(|name| forbid(name)).collect::<String>()))
             .unwrap();
     let authority = Authority { role: "verifier".into(), ..Authority::default() };
-    let place = Place { workspace: path, cwd: path, home: path, is_secret: &|_| false };
+    let place = Place::top(path, path);
     let starts = std::cell::Cell::new(0);
 
     let config = Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };

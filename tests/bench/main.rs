@@ -6,6 +6,7 @@
 mod builds;
 mod chart;
 mod endurance;
+mod history;
 mod hook;
 mod ledger;
 mod network;
@@ -30,6 +31,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("peers", peers::compare),
     ("builds", builds::incremental),
     ("tree", scale::large_tree),
+    ("history", history::search),
     ("stream", scale::stream),
     ("changes", scale::changes),
     ("tiers", scale::lower_tiers),

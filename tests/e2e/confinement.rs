@@ -334,7 +334,9 @@ fn a_workspace_may_lie_in_the_home_folder_or_in_a_readable_one() {
                 fs::create_dir_all(project.parent().unwrap()).unwrap();
                 fs::rename(std::mem::replace(&mut fx.project, project.clone()), project).unwrap();
             });
-            sandbox.python(&format!("write('src/a.py')\nrefused(read, ROOT + '/{place}/.env')"));
+            // Without namespaces that is the real file's path, and with them the stand-in's. Neither may show the canary.
+            let peek = format!("try: print(read(ROOT + '/{place}/.env'))\nexcept OSError: pass");
+            sandbox.python(&format!("write('src/a.py')\n{peek}"));
             assert_eq!(sandbox.fx.read("src/a.py"), "x");
         }
     }

@@ -150,7 +150,7 @@ fn only_an_exact_check_of_a_trusted_policy_borrows_secrets() {
     let mut fx = fixture();
     fx.set("DATABASE_URL", format!("postgres://app:{CANARY}@db/app"));
     let script = "import os\nprint('url', os.environ.get('DATABASE_URL'))\n\
-                  for name in '.env.test', '.env':\n    print(name, os.path.exists(name) and open(name).read())\n";
+                  for name in '.env.test', '.env':\n    print(name, 'stand-in' not in open(name).read() and open(name).read())\n";
     fx.write(".env.test", "KEY=only-for-tests\n").write("t.py", script);
     project_policy(
         &fx,

@@ -43,7 +43,7 @@ fn a_submodule_or_a_linked_worktree_works_as_the_workspace() {
             fx.project = fx.root.join(workspace);
         });
         assert_git_works(&sandbox, ".");
-        sandbox.python("assert read(ROOT + '/project/.git/modules/src/library/HEAD')\nrefused(read, ROOT + '/project/.env')");
+        sandbox.python("assert read('.git/HEAD')\nrefused(read, ROOT + '/project/.env')");
         sandbox.python("refused(write, ROOT + '/project/.git/modules/src/library/HEAD')");
     }
 }

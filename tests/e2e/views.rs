@@ -4,7 +4,7 @@ use portero_tests::{finish, snapshot};
 
 use crate::fixture;
 
-const LIST: &str = "find . -path ./.git -prune -o ! -name .env -printf '%p %m %y %l\\n' | sort; cat src/*.py";
+const LIST: &str = "find . -name .git -prune -o ! -name .env -printf '%p %m %y %l\\n' | sort; cat src/*.py";
 
 #[test]
 fn a_command_sees_the_workspace_as_it_is_now() {
@@ -27,7 +27,8 @@ fn a_command_sees_the_workspace_as_it_is_now() {
             "git -C inner -c user.name=t -c user.email=t@example.org -c maintenance.auto=false commit -qm one",
         ] {
             fx.bash(edit).ok();
-            assert_eq!(fx.run(&worker, LIST).ok().stdout, fx.bash(LIST).stdout, "after {edit}");
+            let look = format!("{LIST}; git -C inner ls-files; git -C inner log --oneline; true");
+            assert_eq!(fx.run(&worker, &look).ok().stdout, fx.bash(&look).stdout, "after {edit}");
         }
     }
 }
@@ -137,13 +138,13 @@ fn a_mount_inside_the_workspace_gets_the_copy_tier_and_hides_its_secrets() {
     let script = format!(
         "set -e; P={}; export PORTERO_GRANT=$($P grant --role worker --surface docs/); trap '$P daemon stop' EXIT
          $P -c true; mount -t tmpfs none docs; echo mounted > docs/file; echo hidden > docs/.env
-         $P -c 'ls -A docs; echo edited > docs/file'; cat docs/file",
+         $P -c 'ls -A docs; grep -r hidden docs; echo edited > docs/file'; cat docs/file",
         fx.binary.display()
     );
     let mut unshare = fx.program("unshare");
     unshare.arg("--mount").args((!portero_tests::is_root()).then_some("--map-root-user"));
     let outcome = portero_tests::Outcome::from(unshare.args(["bash", "-c", &script]).output().unwrap());
-    assert_eq!(outcome.ok().says("the copy tier").says("is a mount").stdout, "file\nedited\n");
+    assert_eq!(outcome.ok().says("the copy tier").says("is a mount").stdout, ".env\nfile\nedited\n");
 }
 
 #[test]

@@ -142,7 +142,7 @@ fn script(text: &str) {
     let authority =
         Authority { role: "worker".into(), checks: vec!["pytest -q".into()], ..Authority::default() };
     let workspace = Path::new("/w");
-    let place = Place { workspace, cwd: workspace, home: Path::new("/h"), is_secret: &|_| false };
+    let place = Place::top(workspace, Path::new("/h"));
     for site in judge(&POLICY, &authority, &place, text).checks {
         assert!(text.get(site.span).is_some(), "a check's span lies in the text");
     }

@@ -2,13 +2,31 @@
 //!
 //! Run them with `tests/projects/run`. Each test installs its package once, and takes it through every tier.
 
+mod dotenv;
+mod git_tools;
 mod repair;
 mod suite;
 
-use portero_tests::Published;
+use std::process::{Command, Stdio};
+
+use portero_tests::{Fixture, Outcome, Published};
 use repair::Bug;
 
 const TIERS: [&str; 3] = ["overlay", "copy", "landlock"];
+
+/// A committed project in which `install` has run, with the caller's way to the registries and its `PATH`.
+fn installed(install: &str) -> Fixture {
+    let mut fx = Fixture::new(env!("CARGO_BIN_EXE_portero"));
+    let mut bash = Command::new("bash");
+    Outcome::from(
+        bash.args(["-ec", install]).current_dir(&fx.project).stdin(Stdio::null()).output().unwrap(),
+    )
+    .ok();
+    fx.set("PATH", std::env::var_os("PATH").unwrap()).set("npm_config_update_notifier", "false");
+    fx.write("../home/.gitconfig", "[user]\nname = t\nemail = t@example.org\n[maintenance]\nauto = false\n");
+    fx.write(".gitignore", ".env\nnode_modules/\n.venv/\n__pycache__/\n").commit();
+    fx
+}
 
 fn work_on(package: &Published, passing: u32, bug: &Bug) {
     let mut fx = package.fixture(env!("CARGO_BIN_EXE_portero"));

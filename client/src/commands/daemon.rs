@@ -71,7 +71,11 @@ fn ask_running(home: &Home, request: Request) -> Result<Option<serde_json::Value
 
 fn stop(home: &Home) -> Result<u8, Failure> {
     let deadline = Instant::now() + connect::PATIENCE;
-    let mut leaving = None;
+    let answer = ask_running(home, Request::Stop {})?;
+    let mut leaving = answer.as_ref().map(|answer| answer["pid"].to_string());
+    // A daemon that was started with other variables has its lock elsewhere.
+    let state = answer.as_ref().and_then(|answer| answer["state"].as_str()).map(portero_policy::decode);
+    let home = &Home { state: state.map_or_else(|| home.state.clone(), Into::into), ..home.clone() };
     while connect::is_alive(home) {
         match &leaving {
             None => leaving = ask_running(home, Request::Stop {})?.map(|answer| answer["pid"].to_string()),

@@ -7,6 +7,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use portero_policy::{decode, encode, visible};
+use serde::{Deserialize, Serialize};
+
 /// The two sockets. The gate serves only requests that carry a token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Socket {
@@ -34,6 +37,13 @@ pub struct Home {
     pub audit: PathBuf,
     /// The user's policy file.
     pub policy: PathBuf,
+}
+
+/// The places in a [`Home`] that a client and its daemon must agree on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Places {
+    pub policy: String,
+    pub state: String,
 }
 
 impl Home {
@@ -65,6 +75,33 @@ impl Home {
             audit: dir.join("audit"),
             policy: dir.join("policy.toml"),
         }
+    }
+
+    pub fn places(&self) -> Places {
+        Places { policy: encode(self.policy.as_os_str()), state: encode(self.state.as_os_str()) }
+    }
+
+    /// Fails if a client's variables lead to another policy file or another state than this daemon's. Both find the
+    /// same socket by `XDG_RUNTIME_DIR`, whatever the others say.
+    pub fn agrees_with(&self, client: &Places) -> Result<(), String> {
+        let pairs = [
+            ("policy", "XDG_CONFIG_HOME", &self.policy, &client.policy),
+            ("state", "XDG_STATE_HOME", &self.state, &client.state),
+        ];
+        for (what, variable, ours, text) in pairs {
+            // Two policy files that do not exist say the same.
+            let theirs = PathBuf::from(decode(text));
+            if theirs != *ours && theirs.canonicalize().ok() != ours.canonicalize().ok() {
+                return Err(format!(
+                    "your {what} is at {}, and the daemon's is at {}: it was started with another {variable}, HOME or \
+                     PORTERO_HOME. Nothing was run. Run `portero daemon stop`, and the next request starts one with \
+                     your variables. Under systemd, first run `systemctl --user import-environment {variable}`.",
+                    visible(text),
+                    ours.display()
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub fn socket(&self, which: Socket) -> PathBuf {
@@ -101,11 +138,13 @@ fn is_own(dir: &Path) -> bool {
     fs::metadata(dir).is_ok_and(|meta| meta.uid() == rustix::process::geteuid().as_raw())
 }
 
-/// The git work tree around `folder`, else that folder. A home folder kept in git does not make every
+/// The work tree of git or jj around `folder`, else that folder. A home folder kept in git does not make every
 /// folder in it one project.
 pub fn project_around(folder: &Path, home: Option<&Path>) -> PathBuf {
     let home = home.and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
-    let is_work_tree = |dir: &&Path| dir.join(".git").is_file() || dir.join(".git/HEAD").exists();
+    let is_work_tree = |dir: &&Path| {
+        dir.join(".git").is_file() || [".git/HEAD", ".jj/repo"].iter().any(|name| dir.join(name).exists())
+    };
     folder.ancestors().take_while(|dir| !home.starts_with(dir)).find(is_work_tree).unwrap_or(folder).into()
 }
 

@@ -9,6 +9,7 @@ use portero_policy::{Authority, Tier, decode, encode};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::AgentRequest;
+use crate::home::{Home, Places};
 use crate::{RELEASE, VERSION};
 
 /// The first line of a connection.
@@ -20,12 +21,18 @@ pub struct Envelope {
     pub release: Option<String>,
     #[serde(default)]
     pub caller: Caller,
+    /// Where the client expects the policy and the state to be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub places: Option<Places>,
     pub request: Request,
 }
 
 impl Envelope {
     pub fn new(caller: Caller, request: Request) -> Self {
-        Self { v: VERSION, release: Some(RELEASE.into()), caller, request }
+        // Whoever names the socket has chosen that daemon, wherever it keeps its files.
+        let is_chosen = std::env::var_os("PORTERO_SOCKET").is_some_and(|path| !path.is_empty());
+        let places = Home::from_env().ok().filter(|_| !is_chosen).map(|home| home.places());
+        Self { v: VERSION, release: Some(RELEASE.into()), caller, places, request }
     }
 }
 

@@ -35,10 +35,12 @@ mod wire;
 
 pub use access::{LANDLOCK_ABI_VARIABLE, landlock_abi};
 pub use error::{Error, Result};
-pub use heap::release_memory;
+pub use heap::{limit_arenas, release_memory};
 pub use helper::helper_main;
 pub use launcher::Launcher;
 pub use lease::is_lease_refused;
 pub use pattern::expand;
 pub use sandbox::{Running, Sandbox};
-pub use spec::{Confinement, EXTRA_FD, Exit, Exposure, Job, Limits, SandboxSpec, View};
+pub use spec::{
+    BORROWED, Confinement, EXTRA_FD, Exit, Exposure, Job, Limits, SandboxSpec, View, borrowed_path,
+};

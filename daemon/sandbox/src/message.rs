@@ -39,6 +39,7 @@ pub(crate) struct Task {
     pub cwd: PathBuf,
     pub umask: u32,
     pub hidden: Vec<PathBuf>,
+    pub configs: Vec<PathBuf>,
     pub sockets: Vec<(PathBuf, PathBuf)>,
     pub limits: Limits,
 }
@@ -87,12 +88,12 @@ wire!(struct Blueprint { spec, landlock_abi });
 wire!(struct SandboxSpec { tier, workspace, scratch, exposure });
 wire!(struct Error { kind, message });
 wire!(struct Exit { code, stragglers, limit });
-wire!(struct Exposure { home, readable, caches, links, hidden, guarded, configs });
+wire!(struct Exposure { home, readable, caches, links, hidden, guarded, configs, borrowed });
 wire!(struct Limits { memory_mb, processes, file_mb });
-wire!(struct Task { view, is_mounted, program, argv, env, cwd, umask, hidden, sockets, limits });
+wire!(struct Task { view, is_mounted, program, argv, env, cwd, umask, hidden, configs, sockets, limits });
 wire!(enum Confinement { 0 Namespaces, 1 Landlock });
 wire!(enum Control { 0 Signal { number }, 1 Kill });
 wire!(enum Kind { 0 Other, 1 TierUnavailable, 2 OverlayRefused, 3 Stale, 4 Gone });
 wire!(enum Order { 0 Mapped, 1 Supervise, 2 Listen { address }, 3 Rebuild, 4 WatchResets });
 wire!(enum Reply { 0 Done, 1 Failed { error }, 2 Unshared { pid }, 3 Ended { exit } });
-wire!(enum View { 0 Overlay { layers, upper, work }, 1 Copy { dir } });
+wire!(enum View { 0 Overlay { layers, upper, work }, 1 Copy { dir, top } });

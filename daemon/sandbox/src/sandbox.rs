@@ -92,8 +92,21 @@ impl Sandbox {
 
     /// Returns once the command is confined and started.
     pub fn start(&self, job: Job) -> Result<Running> {
-        let Job { view, mount, program, argv, env, cwd, umask, stdio, extra_fd, mut hidden, sockets, limits } =
-            job;
+        let Job {
+            view,
+            mount,
+            program,
+            argv,
+            env,
+            cwd,
+            umask,
+            stdio,
+            extra_fd,
+            mut hidden,
+            configs,
+            sockets,
+            limits,
+        } = job;
         if let Some(host_sockets) = &self.host_sockets {
             hidden.extend(host_sockets.list()?);
         }
@@ -106,6 +119,7 @@ impl Sandbox {
             cwd,
             umask,
             hidden,
+            configs,
             sockets,
             limits,
         };

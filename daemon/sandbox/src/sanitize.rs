@@ -1,30 +1,7 @@
-//! Takes the tokens out of git's and package managers' configuration.
-//!
-//! These are all line-based (INI, TOML, npmrc, simple YAML). A setting that names a secret is
-//! dropped, and a URL loses its credentials.
+//! Reads git's and package managers' configuration without its tokens.
 
 use std::fs;
 use std::path::Path;
-
-/// Endings of a setting's name, in lower case and without punctuation.
-const SECRET_ENDINGS: &[&str] = &[
-    "token",
-    "password",
-    "passwd",
-    "pass",
-    "passphrase",
-    "secret",
-    "auth",
-    "authident",
-    "apikey",
-    "accesskey",
-    "secretkey",
-    "privatekey",
-    "extraheader",
-    "authorization",
-    "credentials",
-    "cookie",
-];
 
 /// A file as commands may see it.
 pub(crate) struct Sanitized {
@@ -35,113 +12,6 @@ pub(crate) struct Sanitized {
 /// `None` if there is no such regular file.
 pub(crate) fn read(path: &Path) -> Option<Sanitized> {
     let original = path.is_file().then(|| fs::read(path).ok())??;
-    let text = String::from_utf8_lossy(&original);
-    let clean = sanitize(&text);
-    let changed = clean != text;
-    Some(Sanitized { content: if changed { clean.into_bytes() } else { original }, changed })
-}
-
-fn sanitize(text: &str) -> String {
-    let mut clean = String::with_capacity(text.len());
-    let mut lines = text.split_inclusive('\n');
-    while let Some(mut line) = lines.next() {
-        if !holds_secret(line) {
-            strip_url_credentials(line, &mut clean);
-        } else if let Some(quotes) =
-            ["\"\"\"", "'''"].into_iter().find(|quotes| line.matches(quotes).count() == 1)
-        {
-            lines.find(|line| line.contains(quotes));
-        } else {
-            while line.trim_end().ends_with('\\') {
-                line = lines.next().unwrap_or_default();
-            }
-        }
-    }
-    clean
-}
-
-/// Looks at every name that is given a value, since one may stand in an inline table or a helper script.
-fn holds_secret(line: &str) -> bool {
-    let line = line.trim();
-    if line.starts_with('[') && line.ends_with(']') {
-        return false;
-    }
-    let is_npm_key =
-        line.split('=').next().is_some_and(|name| name.trim_end().rsplit(':').next() == Some("key"));
-    let yarn_name = line.split_once(" \"").map(|(name, _)| name).filter(|name| !name.contains(['=', ' ']));
-    let assigned = line.match_indices(['=', ':']).filter_map(|(at, mark)| {
-        let (name, value) = (&line[..at], &line[at + 1..]);
-        let is_switch = matches!(value.trim(), "true" | "false");
-        (!is_switch && (mark == "=" || value.starts_with(' '))).then_some(name)
-    });
-    is_npm_key || assigned.chain(yarn_name).any(is_secret_name)
-}
-
-fn is_secret_name(name: &str) -> bool {
-    let letters =
-        || name.bytes().rev().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase());
-    SECRET_ENDINGS.iter().any(|ending| letters().take(ending.len()).eq(ending.bytes().rev()))
-}
-
-fn strip_url_credentials(mut line: &str, clean: &mut String) {
-    while let Some((before, after)) = line.split_once("://") {
-        clean.push_str(before);
-        clean.push_str("://");
-        let url =
-            after.split(|c: char| c.is_whitespace() || matches!(c, '"' | '\'')).next().unwrap_or_default();
-        let url = url.split("://").next().unwrap_or_default();
-        line = &after[credentials_length(url, before.ends_with("ssh"))..];
-    }
-    clean.push_str(line);
-}
-
-/// How much of what follows `://` is a user and password, with the `@`. A lone user is often a token.
-fn credentials_length(url: &str, keep_lone_user: bool) -> usize {
-    let authority = url.split('/').next().unwrap_or_default();
-    let is_port = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
-    let end = match (authority.rfind('@'), authority.rsplit_once(':')) {
-        (Some(at), _) if keep_lone_user && !authority[..at].contains(':') => None,
-        (Some(at), _) => Some(at),
-        // A password with a slash in it.
-        (None, Some((_, after))) if !is_port(after) && !after.ends_with(']') => url.rfind('@'),
-        (None, _) => None,
-    };
-    end.map_or(0, |at| at + 1)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::sanitize;
-
-    #[test]
-    fn tokens_are_removed() {
-        for (text, clean) in [
-            ("//r.example/:_authToken=S3\nfund=false\n", "fund=false\n"),
-            ("_auth = S3\n_password=S3\n//r.example/:key=S3\n", ""),
-            ("[registry]\ntoken = \"S3\"\n", "[registry]\n"),
-            ("token = '''\nS3\n'''\na = 1\n", "a = 1\n"),
-            ("corp = { index = \"x\", token = \"S3\" }\n", ""),
-            ("\textraheader = AUTHORIZATION: basic \\\n S3\n", ""),
-            ("\thelper = \"!f() { echo password=S3; }; f\"\n", ""),
-            ("npmAuthToken: S3\n\"//r.example/:_authToken\" \"S3\"\n", ""),
-            ("url = https://me:S3@h.example/r.git\n", "url = https://h.example/r.git\n"),
-            ("url = https://S3@h.example/r.git\n", "url = https://h.example/r.git\n"),
-            ("url = https://me:S/3@h.example/r\n", "url = https://h.example/r\n"),
-            ("[url \"https://x:S@3@h.example/\"]\n", "[url \"https://h.example/\"]\n"),
-            (
-                "GOPROXY=https://a:S3@h.example,https://b:S3@i.example",
-                "GOPROXY=https://h.example,https://i.example",
-            ),
-        ] {
-            assert_eq!(sanitize(text), clean);
-        }
-    }
-
-    #[test]
-    fn ordinary_settings_stay() {
-        let text = "[user]\n\temail = me@h.example\n\tsigningkey = ABC\n[remote \"token\"]\n\
-                    \turl = ssh://git@h.example/r\n\turl = git@h.example:r\nalways-auth=true\n\
-                    registry=http://h.example:8080/@scope/\n\tmerge = refs/heads/auth\n";
-        assert_eq!(sanitize(text), text);
-    }
+    let content = portero_policy::without_credentials(&original);
+    Some(Sanitized { changed: content != original, content })
 }

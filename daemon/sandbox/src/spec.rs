@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::{OwnedFd, RawFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The number under which a command finds [`Job::extra_fd`].
 pub const EXTRA_FD: RawFd = 199;
@@ -10,6 +10,13 @@ pub const EXTRA_FD: RawFd = 199;
 /// The only devices of the host that a command can open.
 pub(crate) const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+/// With namespaces, borrowed directories are mounted beneath this. Without, they are read where they are.
+pub const BORROWED: &str = "/run/portero-borrowed";
+
+pub fn borrowed_path(dir: &Path) -> PathBuf {
+    Path::new(BORROWED).join(crate::files::relative(dir))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Confinement {
@@ -45,6 +52,8 @@ pub struct Exposure {
     pub guarded: Vec<PathBuf>,
     /// Patterns of configuration files that are shown without their tokens.
     pub configs: Vec<PathBuf>,
+    /// Directories that are read at their [`borrowed_path`], since the view may cover their own.
+    pub borrowed: Vec<PathBuf>,
 }
 
 /// What the command finds in place of the workspace.
@@ -52,8 +61,9 @@ pub struct Exposure {
 pub enum View {
     /// `layers` lie above the workspace, the topmost first. `work` must be fresh.
     Overlay { layers: Vec<PathBuf>, upper: PathBuf, work: PathBuf },
-    /// Mounted at the workspace's path or, without namespaces, used where it is.
-    Copy { dir: PathBuf },
+    /// Mounted at the workspace's path or, without namespaces, used where it is. `top` is `dir`, or a directory
+    /// above it that holds nothing else and may be listed.
+    Copy { dir: PathBuf, top: PathBuf },
 }
 
 /// Zero means no limit.
@@ -81,8 +91,9 @@ pub struct Job {
     pub stdio: [OwnedFd; 3],
     /// Becomes descriptor [`EXTRA_FD`].
     pub extra_fd: Option<OwnedFd>,
-    /// More files of the host to hide.
+    /// More files of the host to hide, and to show without their tokens.
     pub hidden: Vec<PathBuf>,
+    pub configs: Vec<PathBuf>,
     /// Sockets of the host, and where the command finds each. Ignored without namespaces.
     pub sockets: Vec<(PathBuf, PathBuf)>,
     pub limits: Limits,
@@ -101,7 +112,7 @@ pub struct Exit {
 impl Exposure {
     /// Where no private layer can be had, a cache that its tool must write and can refill starts
     /// empty. Any other is read-only.
-    pub(crate) fn is_disposable(&self, cache: &std::path::Path) -> bool {
+    pub(crate) fn is_disposable(&self, cache: &Path) -> bool {
         cache.starts_with(self.home.join(".cache"))
     }
 }

@@ -5,12 +5,13 @@ use std::fs::Metadata;
 use std::io;
 use std::path::Path;
 
-use portero_policy::{RelPath, Surface, Writes, decode, encode};
-use portero_tree::{ChangeSet, Next, Node, PathChange, Root, disk, walk};
+use portero_policy::{RelPath, SecretName, Surface, Writes, decode, encode};
+use portero_tree::{ChangeSet, ContentId, Next, Node, PathChange, Root, disk, walk};
 
 use super::Rules;
 use super::renames::Deleted;
 use crate::git::Ignores;
+use crate::workspace::example_of;
 
 /// Judging a path takes time for each folder above it, and only a runaway program goes this deep.
 const DEEPEST: usize = 128;
@@ -54,6 +55,7 @@ impl<'a> Classifier<'a> {
 
     /// `is_kept` tells the paths that the view held as its own before the command.
     pub fn finish(mut self, is_kept: impl Fn(&RelPath) -> bool) -> io::Result<ChangeSet> {
+        self.keep_own_dotenvs(&is_kept);
         self.add_renamed_by_products()?;
         self.add_missing_folders()?;
         if self.rules.role.writes != Writes::Copy {
@@ -62,6 +64,23 @@ impl<'a> Classifier<'a> {
         self.found.changes = self.changes.into_values().collect();
         self.found.unchanged.retain(|path| !self.found.private.contains(path));
         Ok(self.found)
+    }
+
+    /// A dotenv file that was made from its example is the grant's own, and stays so whatever is added to it.
+    fn keep_own_dotenvs(&mut self, is_kept: impl Fn(&RelPath) -> bool) {
+        let Rules { policy, snapshot, workspace, made_dotenvs, .. } = self.rules;
+        let is_own = |path: &RelPath, change: &mut PathChange| {
+            let is_secret = || policy.secret_name(path) == SecretName::Yes || snapshot.secrets.hides(path);
+            let example = || example_of(&workspace.root, path, |example| snapshot.secrets.hides(example));
+            change.new.content().is_some_and(|content| {
+                policy.secrets().is_dotenv(path)
+                    && is_secret()
+                    && (made_dotenvs.contains(path)
+                        || is_kept(path)
+                        || example().is_some_and(|text| ContentId::of(&text) == content))
+            })
+        };
+        self.found.private.extend(self.changes.extract_if(.., is_own).map(|(path, _)| path));
     }
 
     /// A rename into or among ignored paths deletes the old names, so the new ones must land with it.
@@ -136,8 +155,16 @@ impl<'a> Classifier<'a> {
 
     /// The view has `meta` at `path`. Returns whether what lies beneath it matters.
     pub fn present(&mut self, path: &RelPath, meta: &Metadata) -> io::Result<bool> {
-        // Even `git diff` rewrites the index of a repository inside the workspace.
-        if path.ends_with(".git/index") && self.workspace.lstat(path)?.is_some() {
+        let secrets = &self.rules.snapshot.secrets;
+        if let Some(top) = secrets.git_top(path) {
+            self.found.git.extend((!meta.is_dir()).then(|| path.clone()));
+            return Ok(meta.is_dir() && **path != top.join("objects"));
+        }
+        if let Some(stand_in) = secrets.stand_ins().get(path)
+            && meta.is_file()
+            && meta.len() == stand_in.content.len() as u64
+            && Node::read(&self.tree.join(path), meta)?.content() == Some(ContentId::of(&stand_in.content))
+        {
             return Ok(false);
         }
         let private = self.by_product(path, meta.is_dir())?;
@@ -178,6 +205,10 @@ impl<'a> Classifier<'a> {
 
     /// The view has nothing at `path`.
     pub fn gone(&mut self, path: &RelPath) -> io::Result<()> {
+        if self.rules.snapshot.secrets.git_top(path).is_some() {
+            self.found.git.push(path.clone());
+            return Ok(());
+        }
         let Some((_, meta)) =
             self.workspace.lstat(path)?.filter(|_| !self.rules.snapshot.secrets.hides(path))
         else {

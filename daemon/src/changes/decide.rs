@@ -10,6 +10,7 @@ use portero_sandbox::is_lease_refused;
 use portero_tree::clock::{self, changed_at, modified_at};
 use portero_tree::{Objection, PathChange, Rule, disk};
 
+use super::steering::Steering;
 use super::{Classifier, Rules};
 use crate::words::excerpt;
 use crate::workspace::Changed;
@@ -18,9 +19,10 @@ use crate::workspace::Changed;
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
     /// A command left the files in `tree`. `meanwhile` is what others changed since the request began, and
-    /// `spent_check` is a check whose corrections are spent.
+    /// `spent_check` is a check whose corrections are spent. `through_git` stands against how it used git.
     Command {
         tree: &'a Path,
+        through_git: &'a [Objection],
         meanwhile: &'a Changed,
         spent_check: Option<&'a str>,
     },
@@ -87,7 +89,17 @@ pub fn decide<'c>(
             _ => by_rules,
         }
     };
-    let mut objections: Vec<_> = changes.iter().filter_map(&mut object).collect();
+    let mut objections =
+        if let Origin::Command { through_git, .. } = origin { through_git.to_vec() } else { Vec::new() };
+    objections.extend(changes.iter().filter_map(&mut object));
+    if !matches!(origin, Origin::Approval(_) | Origin::Undo) && rules.lands() {
+        let (steering, is_known) = (Steering::new(rules), !matches!(origin, Origin::NativeEdit { .. }));
+        objections.extend(
+            changes
+                .iter()
+                .filter_map(|change| steering.object_to(&change.path, is_known.then_some(&change.new))),
+        );
+    }
     if !matches!(origin, Origin::NativeEdit { .. }) {
         objections.extend(changes.iter().find_map(|change| object_if_in_use(change, rules)));
     }

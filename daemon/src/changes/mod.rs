@@ -4,13 +4,16 @@
 mod classify;
 mod decide;
 pub mod diff;
+mod git;
 pub mod intent;
 pub mod log;
 mod merge;
 mod renames;
 pub mod reverse;
 mod rules;
+mod steering;
 
 pub use classify::Classifier;
 pub use decide::{Cleared, Origin, decide, is_in_use};
+pub use git::GitEffects;
 pub use rules::Rules;

@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use portero_policy::{Authority, ChangeKind, Policy, RelPath, Role, SecretName, Surface, Writes, decode};
 use portero_tree::{Node, Objection, PathChange, Rule, change_at, is_staging_name, resolve_with};
 
-use crate::git::Ignores;
-use crate::workspace::{Workspace, WorkspaceSnapshot, carries_settings, is_secret_file};
+use crate::git::{self, Ignores};
+use crate::workspace::{Workspace, WorkspaceSnapshot, carries, is_secret_file};
 
 /// All that decides about one grant's changes at one moment.
 pub struct Rules<'a> {
@@ -17,12 +17,14 @@ pub struct Rules<'a> {
     pub authority: &'a Authority,
     pub surface: &'a Surface,
     pub outputs: &'a Surface,
-    pub home: &'a Path,
+    pub git: &'a git::Environment,
+    /// The dotenv files that the command's text copies from an example.
+    pub made_dotenvs: &'a [RelPath],
 }
 
 impl<'a> Rules<'a> {
     pub fn ignores(&self) -> Ignores<'a> {
-        self.workspace.ignores(self.policy, self.home)
+        self.workspace.ignores(self.policy, self.git)
     }
 
     /// Whether anything of this role's ever lands.
@@ -42,7 +44,11 @@ impl<'a> Rules<'a> {
             || self.is_secret(path, content)
             || self.authority.doc.as_ref() == Some(path)
             || path.iter().any(is_staging_name)
-            || self.snapshot.secrets.is_linked_setting(&self.workspace.root, self.policy, path)
+            || self
+                .snapshot
+                .secrets
+                .linked_names(&self.workspace.root, path)
+                .any(|name| self.policy.is_protected(&name))
     }
 
     /// Stands against any file of this name, whatever its content.
@@ -75,7 +81,8 @@ impl<'a> Rules<'a> {
         let object = |rule, reason: &str| Some(Objection::new(rule, path, reason));
         let content = change.new.content().map(|_| tree.join(path));
         let is_telling_link = matches!(change.new, Node::Symlink { .. })
-            && (carries_settings(self.policy, path) || self.policy.secret_name(path) == SecretName::Yes);
+            && (carries(path, |name| self.policy.is_protected(name))
+                || self.policy.secret_name(path) == SecretName::Yes);
         if is_telling_link || self.is_protected(path, content.as_deref()) {
             return Some(protected(path));
         }

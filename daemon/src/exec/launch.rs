@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use portero_policy::delegation::history::CheckRun;
@@ -35,12 +35,21 @@ pub struct Launch<'a> {
     /// The grant's checks.
     pub checks: &'a [String],
     pub loan: &'a Loan,
+    pub screened: &'a Screened,
     pub stdio: &'a [OwnedFd; 3],
     pub timeout: Duration,
     pub network: &'a Network,
     pub reach: net::Access<'a>,
     /// Gives the reason once the command should be stopped.
     pub interruption: &'a dyn Fn() -> Option<&'static str>,
+}
+
+/// Files of the host that one command does not see as they are.
+#[derive(Default)]
+pub struct Screened {
+    pub hidden: Vec<PathBuf>,
+    /// Shown without their tokens.
+    pub configs: Vec<PathBuf>,
 }
 
 pub struct Ended {
@@ -77,8 +86,14 @@ impl Launch<'_> {
             }
             None => map(self.text),
         };
-        let (env, withheld) =
-            host::environment(policy, &self.caller.variables(), &self.loan.variables, sandbox, copy);
+        let (env, withheld) = host::environment(
+            policy,
+            &self.caller.variables(),
+            &self.loan.variables,
+            snapshot.secrets.values(),
+            sandbox,
+            copy,
+        );
         let limits = &policy.settings().limits;
         let mut relays = Vec::new();
         let mut stream = |index: usize| {
@@ -102,7 +117,8 @@ impl Launch<'_> {
             umask: self.caller.umask.unwrap_or(0o022) & 0o777,
             stdio: [stream(0).cannot(streams)?, stream(1).cannot(streams)?, stream(2).cannot(streams)?],
             extra_fd: watcher.as_ref().map(Watcher::descriptor).transpose().cannot("watch the checks")?,
-            hidden: snapshot.secrets.outside().to_vec(),
+            hidden: self.screened.hidden.clone(),
+            configs: self.screened.configs.clone(),
             sockets: Vec::new(),
             limits: Limits {
                 memory_mb: limits.memory_mb,

@@ -1,4 +1,4 @@
-//! Secrets that policy lends to an exact check, and masking their values in its output.
+//! Secrets that policy lends to some commands, and masking their values in the output.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -8,10 +8,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use portero_policy::{Policy, RelPath, shell};
+use portero_policy::{Policy, RelPath};
 use portero_protocol::Caller;
-
-use crate::git::text_of;
+use portero_tree::disk;
 
 /// A shorter value, such as `1` or `true`, would mask ordinary output.
 const SHORTEST_VALUE: usize = 5;
@@ -25,13 +24,10 @@ pub struct Loan {
 }
 
 impl Loan {
-    /// What the policy lends to a text that is just `check`.
-    pub fn for_check(check: &str, policy: &Policy, workspace: &Path, caller: &Caller) -> Self {
-        let is_same = |other: &str| {
-            other == check || shell::words(other).is_some_and(|words| Some(words) == shell::words(check))
-        };
+    /// What the policy's entries `lends` add up to.
+    pub fn of(lends: &[usize], policy: &Policy, workspace: &Path, caller: &Caller) -> Self {
         let mut loan = Self::default();
-        for lend in policy.settings().lend.iter().filter(|lend| is_same(&lend.check)) {
+        for lend in lends.iter().map(|index| &policy.settings().lend[*index]) {
             loan.files.extend(lend.files.iter().cloned());
             loan.variables.extend(lend.variables.iter().cloned());
         }
@@ -39,8 +35,10 @@ impl Loan {
         for value in loan.variables.iter().filter_map(|name| caller.variable(name)) {
             mask.add(value.as_bytes());
         }
-        for text in loan.files.iter().filter_map(|file| text_of(&workspace.join(file))) {
-            for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+        for text in loan.files.iter().filter_map(|file| disk::read_small(&workspace.join(file))) {
+            for line in
+                String::from_utf8_lossy(&text).lines().filter(|line| !line.trim_start().starts_with('#'))
+            {
                 let value = line.split_once(['=', ':']).map_or(line, |(_, value)| value).trim();
                 // What may be a comment after the value, or the padding of a key's line, is masked both ways.
                 for value in [

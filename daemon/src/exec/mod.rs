@@ -7,7 +7,7 @@ mod outside;
 mod sandboxes;
 mod wait;
 
-pub use launch::{Ended, Launch};
+pub use launch::{Ended, Launch, Screened};
 pub use lend::Loan;
-pub use sandboxes::{Executor, Needs, Sandboxes};
+pub use sandboxes::{Confined, Executor, Needs, Sandboxes};
 pub use wait::Cut;

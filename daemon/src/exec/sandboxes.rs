@@ -1,6 +1,6 @@
 //! Which tier a command gets, and the sandbox that a grant keeps for it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -58,6 +58,8 @@ pub struct Sandboxes {
 
 pub struct Confined {
     pub sandbox: Sandbox,
+    /// The readable directories that a policy file has opened.
+    pub opened: Vec<PathBuf>,
     pub(super) outside: Mutex<OutsideWrites>,
 }
 
@@ -75,6 +77,7 @@ struct Basis {
     skills: Vec<String>,
     workspace: Identity,
     mount: Option<PathBuf>,
+    borrowed: BTreeSet<(PathBuf, u64)>,
 }
 
 /// The configuration files that a sandbox copies when it is made, each with its inode and change time.
@@ -126,7 +129,10 @@ impl Executor {
         if let Some((_, Slot { confined, made_for, .. })) = used {
             let (mut spare, spec) = (lock(&self.spare), confined.sandbox.spec());
             let copied = configs(&spec.exposure);
-            *spare = self.new_slot(spec.clone(), made_for, true).ok().map(|slot| (slot, copied));
+            *spare = self
+                .new_slot(spec.clone(), confined.opened.clone(), made_for, true)
+                .ok()
+                .map(|slot| (slot, copied));
         }
     }
 
@@ -137,13 +143,14 @@ impl Executor {
     fn new_slot(
         &self,
         mut spec: SandboxSpec,
+        opened: Vec<PathBuf>,
         made_for: Basis,
         is_once: bool,
     ) -> portero_sandbox::Result<Slot> {
         let scratch = is_once.then(|| self.scratch.reserve());
         spec.scratch = scratch.as_deref().map_or(spec.scratch, PathBuf::from);
         let sandbox = self.launcher.sandbox(spec)?;
-        let confined = Confined { outside: OutsideWrites::new(&sandbox).into(), sandbox }.into();
+        let confined = Confined { outside: OutsideWrites::new(&sandbox).into(), sandbox, opened }.into();
         Ok(Slot { confined, made_for, _scratch: scratch })
     }
 }
@@ -195,24 +202,30 @@ impl Sandboxes {
         needs: Needs<'_>,
         tier: Confinement,
     ) -> portero_sandbox::Result<Arc<Confined>> {
+        let git = needs.snapshot.secrets.git.as_ref().map(|git| &git.facts);
         let made_for = Basis {
             policy: needs.policy.hash().into(),
             skills: needs.skills.to_vec(),
             workspace: needs.snapshot.identity,
             mount: needs.snapshot.mount.clone(),
+            borrowed: git.map(|git| git.borrowed.clone()).unwrap_or_default(),
         };
         let mut slots = lock(&self.slots);
         if let Some(slot) = slots.get(&tier).filter(|slot| slot.made_for == made_for) {
             return Ok(slot.confined.clone());
         }
         let root = &needs.workspace.root;
-        let skills = host::skill_paths(needs.skills, root, needs.home);
-        let exposure =
-            host::exposure(needs.policy, root, needs.env, &skills, &executor.exe, &executor.hidden);
+        let mut shown = host::skill_paths(needs.skills, root, needs.home);
+        shown.extend(git.iter().flat_map(|git| &git.alternates).cloned());
+        let mut exposure =
+            host::exposure(needs.policy, root, needs.env, &shown, &executor.exe, &executor.hidden);
+        exposure.borrowed.extend(made_for.borrowed.iter().map(|(dir, _)| dir.clone()));
+        let opened = host::opened_dirs(needs.policy, needs.env, &exposure.readable, root);
         let fits = |slot: &Slot| {
             let spec = slot.confined.sandbox.spec();
             (spec.tier, &spec.workspace, &spec.exposure) == (tier, root, &exposure)
                 && (slot.made_for.workspace, &slot.made_for.mount) == (made_for.workspace, &made_for.mount)
+                && (&slot.made_for.borrowed, &slot.confined.opened) == (&made_for.borrowed, &opened)
         };
         // Most edits of a policy leave the sandbox as it is, and a server in it keeps its loopback.
         let mut found = slots.remove(&tier).filter(fits);
@@ -232,7 +245,7 @@ impl Sandboxes {
                 let name = if tier == Confinement::Landlock { "landlock-cell" } else { "cell" };
                 let scratch = needs.grant_dir.map(|dir| dir.join(name)).unwrap_or_default();
                 let spec = SandboxSpec { tier, workspace: root.clone(), scratch, exposure };
-                executor.new_slot(spec, made_for, needs.grant_dir.is_none())?
+                executor.new_slot(spec, opened, made_for, needs.grant_dir.is_none())?
             }
         };
         Ok(slots.entry(tier).or_insert(slot).confined.clone())

@@ -3,85 +3,45 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use gix_glob::pattern::Case;
+use gix_ignore::Search;
 use portero_policy::{Policy, RelPath};
 
-use super::tracked::Tracked;
-use crate::git;
-use portero_tree::clock::{FileTime, changed_at};
-use portero_tree::lock;
+use super::index::Tracked;
+use super::{Cache, Environment, Repository, Stamp, stamp};
 
-/// Compiled ignore files and parsed indexes, kept from one request to the next.
-#[derive(Default)]
-pub struct IgnoreCache {
-    rules: Mutex<HashMap<(PathBuf, String), Arc<Gitignore>>>,
-    indexes: Mutex<HashMap<PathBuf, (IndexStamp, Arc<Tracked>)>>,
-}
-
-type IndexStamp = Option<(u64, u64, FileTime)>;
-
-impl IgnoreCache {
-    fn rules(&self, base: &Path, file: &Path) -> Option<Arc<Gitignore>> {
-        let key = (base.to_owned(), git::text_of(file)?);
-        let mut known = lock(&self.rules);
-        if known.len() > 512 {
-            known.clear();
-        }
-        let compiled = known.entry(key).or_insert_with_key(|(base, text)| {
-            let mut builder = GitignoreBuilder::new(base);
-            for line in text.trim_start_matches('\u{feff}').lines() {
-                // Git skips a bad pattern too.
-                let _ = builder.add_line(None, line);
-            }
-            Arc::new(builder.build().unwrap_or_else(|_| Gitignore::empty()))
-        });
-        Some(compiled.clone())
-    }
-
-    fn tracked(&self, git: &Path) -> io::Result<Arc<Tracked>> {
-        let stamp = git.join("index").metadata().ok().map(|meta| (meta.ino(), meta.len(), changed_at(&meta)));
-        let mut known = lock(&self.indexes);
-        if let Some((_, tracked)) = known.get(git).filter(|(seen, _)| *seen == stamp) {
-            return Ok(tracked.clone());
-        }
-        let tracked = Arc::new(Tracked::read(git)?);
-        known.insert(git.to_owned(), (stamp, tracked.clone()));
-        Ok(tracked)
-    }
-}
-
-/// The rules in force inside one folder.
+/// The rules in force inside one directory.
 #[derive(Clone, Default)]
 struct Scope {
-    /// From the weakest to the strongest.
-    rules: Vec<Arc<Gitignore>>,
-    /// The innermost work tree's top, and its git folder.
-    repository: Option<(PathBuf, PathBuf)>,
-    /// The folder is ignored, and so is all in it.
+    /// From the weakest to the strongest, each with the directory that its patterns start from.
+    rules: Vec<(PathBuf, Arc<Search>)>,
+    /// The innermost one.
+    repository: Option<Rc<Repository>>,
+    case: Case,
+    /// The directory is ignored, and so is all in it.
     ignored: bool,
 }
 
 /// Answers for one request.
 pub struct Ignores<'a> {
     root: &'a Path,
-    cache: &'a IgnoreCache,
+    cache: &'a Cache,
     policy: &'a Policy,
-    home: &'a Path,
+    environment: &'a Environment,
     scopes: HashMap<RelPath, Rc<Scope>>,
     indexes: HashMap<PathBuf, Arc<Tracked>>,
 }
 
 impl<'a> Ignores<'a> {
-    pub fn new(root: &'a Path, cache: &'a IgnoreCache, policy: &'a Policy, home: &'a Path) -> Self {
-        Self { root, cache, policy, home, scopes: HashMap::new(), indexes: HashMap::new() }
+    pub fn new(root: &'a Path, cache: &'a Cache, policy: &'a Policy, environment: &'a Environment) -> Self {
+        Self { root, cache, policy, environment, scopes: HashMap::new(), indexes: HashMap::new() }
     }
 
-    /// Whether git or the policy's list ignores `path` or a folder above it.
+    /// Whether git or the policy's list ignores `path` or a directory above it.
     pub fn is_ignored(&mut self, path: &RelPath, is_dir: bool) -> bool {
         let Some(folder) = path.folder() else { return false };
         let scope = self.scope(&folder);
@@ -89,30 +49,39 @@ impl<'a> Ignores<'a> {
             return true;
         }
         let full = self.root.join(path);
-        let mut matches = scope.rules.iter().rev().map(|rules| rules.matched(&full, is_dir));
-        matches.find(|found| !found.is_none()).is_some_and(|found| found.is_ignore())
+        let mut matches = scope.rules.iter().rev().filter_map(|(base, rules)| {
+            let rest = full.strip_prefix(base).ok()?.as_os_str().as_bytes();
+            rules.pattern_matching_relative_path(rest.into(), Some(is_dir), scope.case)
+        });
+        matches.next().is_some_and(|found| !found.pattern.is_negative())
     }
 
     /// Whether git tracks `path`, or anything beneath it.
     pub fn is_tracked(&mut self, path: &RelPath) -> io::Result<bool> {
         let scope = self.scope(&path.folder().unwrap_or_default());
-        let Some((top, git)) = &scope.repository else { return Ok(false) };
-        if !self.indexes.contains_key(git) {
-            self.indexes.insert(git.clone(), self.cache.tracked(git)?);
+        let Some(repository) = &scope.repository else { return Ok(false) };
+        if !self.indexes.contains_key(&repository.dir) {
+            self.indexes.insert(repository.dir.clone(), self.cache.tracked(repository, self.environment)?);
         }
         let full = self.root.join(path);
-        Ok(full.strip_prefix(top).is_ok_and(|inside| self.indexes[git].holds(inside.as_os_str().as_bytes())))
+        let inside = full.strip_prefix(&repository.top);
+        Ok(inside.is_ok_and(|inside| self.indexes[&repository.dir].holds(inside.as_os_str().as_bytes())))
     }
 
     /// Differs after a change to the rules that are kept outside the work tree.
-    pub fn exclude_stamps(&self) -> [Option<FileTime>; 2] {
-        let Some(git) = self.root.ancestors().find_map(git::folder_of) else { return [None; 2] };
-        self.exclude_files(&git).map(|file| file.metadata().ok().map(|meta| changed_at(&meta)))
+    pub fn exclude_stamps(&self) -> Vec<Stamp> {
+        let repository = Repository::around(self.root, &self.environment.home);
+        repository
+            .iter()
+            .flat_map(|repository| self.exclude_files(repository))
+            .map(|file| stamp(&file))
+            .collect()
     }
 
-    fn exclude_files(&self, git: &Path) -> [PathBuf; 2] {
-        let common = git::common_folder(git);
-        [self.global_excludes(&common), common.join("info/exclude")]
+    fn exclude_files(&self, repository: &Repository) -> impl Iterator<Item = PathBuf> + use<> {
+        let global =
+            self.cache.config(repository, self.environment).ok().map(|config| config.excludes.clone());
+        global.into_iter().chain([repository.common.join("info/exclude")])
     }
 
     fn scope(&mut self, folder: &RelPath) -> Rc<Scope> {
@@ -123,11 +92,11 @@ impl<'a> Ignores<'a> {
         let mut scope = Scope::default();
         if let Some(above) = folder.folder() {
             scope = Scope { ignored: self.is_ignored(folder, true), ..Scope::clone(&self.scope(&above)) };
-        } else if git::folder_of(&full).is_none() {
-            // The workspace may be one folder of a larger work tree.
-            let above: Vec<_> = full.ancestors().skip(1).take_while(|dir| *dir != self.home).collect();
-            let top = above.iter().position(|dir| git::folder_of(dir).is_some()).map_or(0, |at| at + 1);
-            above[..top].iter().rev().for_each(|dir| self.enter(&mut scope, dir));
+        } else if let Some(Repository { top, .. }) = Repository::around(self.root, &self.environment.home) {
+            // The workspace may be one directory of a larger work tree.
+            let above: Vec<_> =
+                self.root.ancestors().skip(1).take_while(|dir| dir.starts_with(&top)).collect();
+            above.iter().rev().for_each(|dir| self.enter(&mut scope, dir));
         }
         if !scope.ignored {
             self.enter(&mut scope, &full);
@@ -136,19 +105,16 @@ impl<'a> Ignores<'a> {
     }
 
     fn enter(&self, scope: &mut Scope, dir: &Path) {
-        if let Some(git) = git::folder_of(dir) {
-            let files = self.exclude_files(&git);
-            scope.rules = files.iter().filter_map(|file| self.cache.rules(dir, file)).collect();
-            scope.repository = Some((dir.to_owned(), git));
+        let rules = |file: PathBuf| Some((dir.to_owned(), self.cache.rules(&file)?));
+        if let Some(repository) = Repository::at(dir).or_else(|| Some(Repository::of_jj(dir)?.1)) {
+            scope.rules = self.exclude_files(&repository).filter_map(rules).collect();
+            scope.case = self
+                .cache
+                .config(&repository, self.environment)
+                .map_or(Case::Sensitive, |config| config.case);
+            scope.repository = Some(repository.into());
         }
-        scope.rules.extend(self.cache.rules(dir, &dir.join(".gitignore")));
-    }
-
-    fn global_excludes(&self, common: &Path) -> PathBuf {
-        let configs =
-            [common.join("config"), self.home.join(".gitconfig"), self.home.join(".config/git/config")];
-        let named = configs.iter().find_map(|config| git::setting(config, "excludesfile"));
-        let named = named.as_deref().unwrap_or(".config/git/ignore");
-        self.home.join(named.strip_prefix("~/").unwrap_or(named))
+        // Git follows no symlink to this file.
+        scope.rules.extend(Some(dir.join(".gitignore")).filter(|file| !file.is_symlink()).and_then(rules));
     }
 }

@@ -1,48 +1,48 @@
-//! What git knows, read from its files. Running git would run whatever the workspace configures.
+//! What git knows, read from its files with the gix crates. Running git would run whatever the workspace
+//! configures.
+//!
+//! Commands never see a real git directory. They get a [`PrivateDir`], which borrows the real objects or, if
+//! the [`History`] has a secret in it, a [`FilteredObjects`] without it.
 
+mod cache;
+mod config;
+mod filtered;
+mod history;
 mod ignores;
+mod index;
+mod objects;
+mod pack;
+mod private_dir;
+mod record;
 mod repository;
-mod tracked;
+mod search;
+#[cfg(test)]
+mod tests;
 
-use std::fs;
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::fmt::Display;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
-use rustix::fs::OFlags;
+pub use cache::Cache;
+pub use config::{Config, Environment};
+pub use filtered::FilteredObjects;
+pub use history::{Histories, History, SecretBlobs, Subject};
+pub use ignores::Ignores;
+pub use index::Index;
+pub use objects::Objects;
+use portero_tree::clock::{FileTime, changed_at};
+pub use private_dir::{Item, PrivateDir, is_copied};
+pub use repository::{Repository, is_metadata_name};
+pub use search::Progress;
 
-pub use ignores::{IgnoreCache, Ignores};
-pub use repository::Repository;
+/// A file's inode, size and change time. `None` if there is no such file.
+pub type Stamp = Option<(u64, u64, FileTime)>;
 
-/// The git folder of the work tree `top`: `.git`, or where a `.git` file points.
-pub fn folder_of(top: &Path) -> Option<PathBuf> {
-    let entry = top.join(".git");
-    let folder = match text_of(&entry) {
-        Some(text) => top.join(text.strip_prefix("gitdir:")?.trim()),
-        None => entry,
-    };
-    folder.join("HEAD").exists().then_some(folder)
+pub fn stamp(file: &Path) -> Stamp {
+    file.metadata().ok().map(|meta| (meta.ino(), meta.len(), changed_at(&meta)))
 }
 
-/// The folder that linked work trees share.
-pub fn common_folder(git: &Path) -> PathBuf {
-    git.join(text_of(&git.join("commondir")).unwrap_or_default().trim())
-}
-
-/// A small regular file's text.
-pub fn text_of(path: &Path) -> Option<String> {
-    let size = path.metadata().ok().filter(fs::Metadata::is_file)?.len().min(4 << 20);
-    // It may have become a pipe since, and opening one must not wait.
-    let file = fs::File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path).ok()?;
-    let mut bytes = Vec::with_capacity(size as usize);
-    file.take(size).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// The last value of `key` in a configuration file, whatever its section.
-pub fn setting(config: &Path, key: &str) -> Option<String> {
-    text_of(config)?.lines().rev().find_map(|line| {
-        let (name, value) = line.split_once('=')?;
-        name.trim().eq_ignore_ascii_case(key).then(|| value.trim().trim_matches('"').to_owned())
-    })
+fn failed(error: impl Display) -> io::Error {
+    io::Error::other(format!("{error:#}"))
 }

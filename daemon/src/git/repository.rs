@@ -1,45 +1,79 @@
-//! Finds a workspace's git folders, without running git.
+//! Finds repositories, of git and of jj.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use portero_tree::resolve;
+use gix_discover::path::{from_gitdir_file, from_plain_file};
+use portero_policy::RelPath;
+use portero_tree::{ContentId, disk};
 
-/// The repository's own configuration and that of its submodules, whose names may hold slashes.
-const CONFIGS: [&str; 5] =
-    ["config", "config.worktree", "modules/*/config", "modules/*/*/config", "modules/*/*/*/config"];
+pub(super) const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
-#[derive(Default)]
+/// Whether a file of this name holds a repository's own files, or points at them.
+pub fn is_metadata_name(name: &OsStr) -> bool {
+    name == ".git" || name == ".jj"
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repository {
-    /// For a linked worktree, a submodule or a clone that borrows objects, some lie outside the workspace.
-    pub folders: Vec<PathBuf>,
-    pub configs: Vec<PathBuf>,
+    /// The top of the work tree.
+    pub top: PathBuf,
+    /// The git directory of this work tree.
+    pub dir: PathBuf,
+    /// The directory that linked work trees share.
+    pub common: PathBuf,
 }
 
 impl Repository {
-    pub fn of(workspace: &Path) -> Self {
-        let dot_git = workspace.join(".git");
-        let own = pointers(&dot_git, workspace, "gitdir: ").pop().unwrap_or(dot_git);
-        let common = pointers(&own.join("commondir"), &own, "").pop().unwrap_or_else(|| own.clone());
-        let mut folders = vec![own, common.clone()];
-        folders.retain(|folder| folder.join("HEAD").is_file());
-        let configs =
-            folders.iter().flat_map(|folder| CONFIGS.map(|name| resolve(folder).path.join(name))).collect();
-
-        let objects = common.join("objects");
-        let borrowed = pointers(&objects.join("info/alternates"), &objects, "");
-        folders.extend(borrowed.into_iter().filter(|folder| folder.ends_with("objects")));
-        Self { folders, configs }
+    /// The repository of which `top` is the work tree.
+    pub fn at(top: &Path) -> Option<Self> {
+        Self::open(top, &top.join(".git"))
     }
-}
 
-/// The paths that a file's lines give after `prefix`, taken from `base`.
-fn pointers(file: &Path, base: &Path, prefix: &str) -> Vec<PathBuf> {
-    let text = file.is_file().then(|| fs::read(file).ok()).flatten().unwrap_or_default();
-    let lines = text
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| line.trim_ascii().strip_prefix(prefix.as_bytes()));
-    lines.filter(|path| !path.is_empty()).map(|path| base.join(OsStr::from_bytes(path))).collect()
+    /// The repository that git would find from `dir`. A home directory that is kept in git does not count.
+    pub fn around(dir: &Path, home: &Path) -> Option<Self> {
+        dir.ancestors().take_while(|above| *above == dir || !home.starts_with(above)).find_map(Self::at)
+    }
+
+    pub fn bare(dir: &Path) -> Option<Self> {
+        Self::open(dir, dir)
+    }
+
+    /// For the jj workspace `top`: jj's own repository directory, and the git repository that stores its commits.
+    pub fn of_jj(top: &Path) -> Option<(PathBuf, Self)> {
+        let follow = |file: PathBuf| file.parent()?.join(from_plain_file(&file)?.ok()?).canonicalize().ok();
+        let entry = top.join(".jj/repo");
+        let repo = if entry.is_dir() { entry.canonicalize().ok() } else { follow(entry) }?;
+        let git = Self::open(top, &follow(repo.join("store/git_target"))?)?;
+        Some((repo, git))
+    }
+
+    fn open(top: &Path, entry: &Path) -> Option<Self> {
+        let meta = entry.metadata().ok().filter(|meta| meta.is_dir() || meta.is_file())?;
+        gix_discover::is_git(entry).ok()?;
+        let dir = if meta.is_dir() { entry.to_owned() } else { from_gitdir_file(entry).ok()? };
+        let common = dir.join(from_plain_file(&dir.join("commondir")).transpose().ok()?.unwrap_or_default());
+        Some(Self { top: top.to_owned(), dir: dir.canonicalize().ok()?, common: common.canonicalize().ok()? })
+    }
+
+    /// The index files of all its work trees, which share their objects.
+    pub fn indexes(&self) -> Vec<PathBuf> {
+        let linked = self.common.join("worktrees").read_dir().into_iter().flatten().flatten();
+        let dirs = linked.map(|entry| entry.path()).chain([self.common.clone()]);
+        dirs.map(|dir| dir.join("index")).collect()
+    }
+
+    /// The file that `blob` stands for, if that is a pointer into Git LFS's store.
+    pub(super) fn lfs_content(&self, blob: &[u8]) -> Option<Vec<u8>> {
+        let text = str::from_utf8(blob.strip_prefix(LFS_POINTER)?).ok()?;
+        let id =
+            ContentId::from_hex(text.lines().find_map(|line| line.strip_prefix("oid sha256:"))?)?.to_string();
+        disk::read_small(&self.common.join(format!("lfs/objects/{}/{}/{id}", &id[..2], &id[2..4])))
+    }
+
+    /// The workspace's name for one of the repository's paths, if that lies in it.
+    pub fn path_in(&self, workspace: &Path, path: &[u8]) -> Option<RelPath> {
+        RelPath::within(workspace, &self.top.join(OsStr::from_bytes(path)))
+    }
 }

@@ -8,6 +8,7 @@ use portero_store::GrantRecord;
 use portero_tree::{ContentId, random_hex};
 
 use crate::error::{Context, Error, Result};
+use crate::git;
 
 /// A record with its globs compiled.
 #[derive(Clone)]
@@ -18,6 +19,7 @@ pub struct CompiledGrant {
     pub env: Vec<(OsString, OsString)>,
     /// The parent's home folder.
     pub home: PathBuf,
+    pub git: git::Environment,
 }
 
 impl CompiledGrant {
@@ -25,12 +27,8 @@ impl CompiledGrant {
         let surface = Surface::new(&record.authority.surface).map_err(Error::usage)?;
         let outputs = Surface::new(&record.authority.outputs).map_err(Error::usage)?;
         let env: Vec<_> = record.env.iter().map(|(name, value)| (decode(name), decode(value))).collect();
-        let home = env.iter().find(|(name, _)| name == "HOME").map(|(_, home)| PathBuf::from(home));
-        let home = home
-            .filter(|home| home.is_absolute())
-            .or_else(std::env::home_dir)
-            .unwrap_or_else(|| "/nonexistent".into());
-        Ok(Self { record, surface, outputs, env, home })
+        let git = git::Environment::new(&env);
+        Ok(Self { record, surface, outputs, env, home: git.home.clone(), git })
     }
 
     pub fn is_opened_by(&self, token_hash: &str) -> bool {

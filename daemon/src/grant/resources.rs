@@ -1,14 +1,15 @@
 //! The views and sandboxes that a grant keeps between its requests.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use portero_policy::Tier;
-use portero_tree::clock::FileTime;
 use portero_tree::{PathChange, ScratchDir, lock};
 
 use crate::exec::Sandboxes;
+use crate::git;
 use crate::view::{self, View};
 use crate::workspace::Workspace;
 
@@ -31,14 +32,14 @@ pub struct Resources {
 #[derive(PartialEq)]
 pub struct BaselineStamp {
     pub name: String,
-    /// The length of HEAD's log, which a commit changes though it changes no file.
-    pub head_moves: Option<u64>,
+    /// The git layer's directory, which a commit changes though it changes no file.
+    pub git: Option<PathBuf>,
     pub view_revision: u64,
     pub probes: Vec<PathChange>,
 }
 
 /// The policy's hash, the workspace's ignore revision, and the stamps of git's exclude files.
-pub type RulesStamp = (String, u64, [Option<FileTime>; 2]);
+pub type RulesStamp = (String, u64, Vec<git::Stamp>);
 
 impl Resources {
     pub fn view(

@@ -1,5 +1,6 @@
 //! The variables that a command gets.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -31,19 +32,23 @@ const SERVICES: &[&str] = &[
 ];
 /// `BASH_ENV` and exported functions would make bash run something other than the text that was judged.
 const DROPPED_PREFIXES: [&str; 3] = ["PORTERO_", "BASH_ENV", "BASH_FUNC_"];
+/// No command works without these, whatever they happen to contain.
+const NEEDED: [&str; 6] = ["HOME", "LOGNAME", "PATH", "PWD", "SHELL", "USER"];
+const SHORTEST_TELLING: usize = 8;
 const TEMPORARY: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
 
 /// The caller's variables as a command may have them, and the names of those withheld as secret.
 ///
-/// `lent` names secrets to pass all the same. `copy` is where the landlock tier keeps the workspace.
+/// `lent` names secrets to pass all the same, and `values` are those of the workspace's secrets. `copy` is where the landlock tier keeps the workspace.
 pub fn environment(
     policy: &Policy,
     caller: &[(OsString, OsString)],
     lent: &[String],
+    values: &[String],
     sandbox: &Sandbox,
     copy: Option<&Path>,
 ) -> (Vec<(OsString, OsString)>, Vec<String>) {
-    let (mut env, withheld) = screen(policy, caller, lent);
+    let (mut env, withheld) = screen(policy, caller, lent, values);
     let spec = sandbox.spec();
     if spec.tier == Confinement::Landlock {
         let home = sandbox.home();
@@ -76,21 +81,53 @@ pub(super) fn screen(
     policy: &Policy,
     caller: &[(OsString, OsString)],
     lent: &[String],
+    values: &[String],
 ) -> (BTreeMap<OsString, OsString>, Vec<String>) {
+    let is_lent = |name: &str| lent.iter().any(|lent| lent == name);
+    let mut offered: Vec<_> =
+        caller.iter().map(|(name, value)| (name.to_string_lossy(), name, value)).collect();
+    offered.retain(|(text, ..)| {
+        !SERVICES.contains(&&**text) && !DROPPED_PREFIXES.iter().any(|prefix| text.starts_with(prefix))
+    });
+    let (secret, others): (Vec<_>, Vec<_>) = offered
+        .into_iter()
+        .partition(|(text, _, value)| policy.is_secret_variable(text, &value.to_string_lossy()));
+    let hidden = secret.iter().filter(|(text, ..)| !is_lent(text)).map(|(.., value)| value.as_bytes());
+    let telling: Vec<_> =
+        hidden.chain(values.iter().map(String::as_bytes)).filter(|value| is_telling(value)).collect();
+    let carries_secret = |name: &str, value: &OsStr| {
+        !NEEDED.contains(&name)
+            && !policy.secrets().passes_variable(name)
+            && (telling.iter().any(|secret| memchr::memmem::find(value.as_bytes(), secret).is_some())
+                || value.len() >= SHORTEST_TELLING
+                    && matches!(portero_ledger::redact(&value.to_string_lossy()), Cow::Owned(_)))
+    };
+
     let (mut kept, mut withheld) = (BTreeMap::new(), Vec::new());
-    for (name, value) in caller {
-        let text = name.to_string_lossy();
-        if SERVICES.contains(&&*text) || DROPPED_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
-            continue;
-        }
-        let is_secret = policy.is_secret_variable(&text, &value.to_string_lossy());
-        if holds_token(value) || (is_secret && !lent.iter().any(|lent| *lent == text)) {
-            withheld.push(text.into_owned());
+    let judged = secret
+        .iter()
+        .map(|one| (one, true))
+        .chain(others.iter().map(|one| (one, carries_secret(&one.0, one.2))));
+    for ((text, name, value), is_secret) in judged {
+        if holds_token(value) || is_secret && !is_lent(text) {
+            withheld.push(text.to_string());
+            // Git stops if one of the settings that `GIT_CONFIG_COUNT` promises is missing.
+            let blank = [("GIT_CONFIG_KEY_", "portero.withheld"), ("GIT_CONFIG_VALUE_", "")];
+            let blank = blank.into_iter().find(|(start, _)| text.starts_with(start));
+            kept.extend(blank.map(|(_, blank)| ((*name).clone(), blank.into())));
         } else {
-            kept.insert(name.clone(), value.clone());
+            kept.insert((*name).clone(), (*value).clone());
         }
     }
+    withheld.sort();
     (kept, withheld)
+}
+
+/// Whether finding `value` in another variable means anything. A word or a path may be there by chance.
+fn is_telling(value: &[u8]) -> bool {
+    value.len() >= SHORTEST_TELLING
+        && !value.starts_with(b"/")
+        && (value.len() >= 2 * SHORTEST_TELLING || !value.iter().all(u8::is_ascii_alphabetic))
 }
 
 /// A grant's token: `pt_` and 32 hexadecimal digits.

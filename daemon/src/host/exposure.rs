@@ -16,6 +16,7 @@ use crate::git;
 const CONFIGS: &[&str] = &[
     "~/.{gitconfig,gitconfig.local,gitattributes,gitignore,gitignore_global}",
     "~/.config/git/{attributes,config,ignore}",
+    "~/{.jjconfig.toml,.config/jj/config.toml,.config/jj/conf.d/*.toml}",
     "~/.cargo/{config,config.toml}",
     "~/.{bunfig.toml,condarc,npmrc,pip/pip.conf,tool-versions,yarnrc,yarnrc.yml}",
     "~/.config/{go/env,mise/config.toml,pip/pip.conf,pnpm/rc,pypoetry/config.toml,uv/uv.toml}",
@@ -33,12 +34,13 @@ const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// Bounds the walk of a credential store.
 const MOST_CREDENTIAL_FILES: usize = 10_000;
 
-/// `env` is the parent's when it made the grant. `gate_dirs` are never visible.
+/// `env` is the parent's when it made the grant. `shown` are more directories to show, and `gate_dirs` are never
+/// visible.
 pub fn exposure(
     policy: &Policy,
     workspace: &Path,
     env: &[(OsString, OsString)],
-    skills: &[PathBuf],
+    shown: &[PathBuf],
     exe: &Path,
     gate_dirs: &[PathBuf],
 ) -> Exposure {
@@ -50,8 +52,7 @@ pub fn exposure(
     let mut list = AllowList { home: &places.home, hidden: &hidden, links: BTreeSet::new() };
     let caches = list.admit(places.expand(&paths.caches).iter().flat_map(|entry| expand(entry)));
     let mut readable = list.admit(places.expand(&paths.readable).iter().flat_map(|entry| expand(entry)));
-    let repository = git::Repository::of(workspace);
-    readable.extend(list.admit(repository.folders.into_iter().chain(skills.iter().cloned())));
+    readable.extend(list.admit(shown.iter().cloned()));
 
     let never = places.expand(NEVER_GUESSED);
     let guessed = toolchains::find(&places, workspace, &readable);
@@ -73,13 +74,14 @@ pub fn exposure(
     );
     links.insert(("/var/run".into(), "/run".into()));
 
-    let configs = places.expand(CONFIGS).into_iter().chain(repository.configs);
-    let configs = configs.filter(|config| !hidden.contains(config)).map(|config| {
-        // A dotfile that is a symlink is shown in its own place, not in its target's.
-        let folder = resolve(config.parent().unwrap_or(&config));
-        links.extend(folder.links);
-        folder.path.join(config.file_name().unwrap_or_default())
-    });
+    let configs = places.expand(CONFIGS).into_iter().chain(git_files(workspace, env));
+    let configs =
+        configs.filter(|config| !config.ancestors().any(|above| hidden.contains(above))).map(|config| {
+            // A dotfile that is a symlink is shown in its own place, not in its target's.
+            let folder = resolve(config.parent().unwrap_or(&config));
+            links.extend(folder.links);
+            folder.path.join(config.file_name().unwrap_or_default())
+        });
     Exposure {
         configs: Vec::from_iter(configs.collect::<BTreeSet<_>>()),
         readable: Vec::from_iter(readable),
@@ -88,7 +90,21 @@ pub fn exposure(
         hidden: Vec::from_iter(hidden),
         guarded: GUARDED.map(PathBuf::from).into(),
         home: places.home,
+        borrowed: Vec::new(),
     }
+}
+
+/// The files outside the workspace that git's configuration includes or names.
+fn git_files(workspace: &Path, env: &[(OsString, OsString)]) -> Vec<PathBuf> {
+    let environment = git::Environment::new(env);
+    let repository = git::Repository::around(workspace, &environment.home);
+    let Ok(config) = git::Config::read(repository.as_ref(), &environment) else { return Vec::new() };
+    let all = config.sources.into_iter().map(|(file, _)| file).chain([config.excludes, config.attributes]);
+    let is_elsewhere = |file: &PathBuf| {
+        let real = resolve(file).path;
+        !real.starts_with(workspace) && repository.as_ref().is_none_or(|own| !real.starts_with(&own.common))
+    };
+    all.filter(is_elsewhere).collect()
 }
 
 /// The files in the host's credential stores, so that hard links to them can be hidden too.

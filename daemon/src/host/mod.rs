@@ -2,6 +2,7 @@
 
 mod environment;
 mod exposure;
+mod opened;
 mod places;
 mod skills;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod toolchains;
 
 pub use environment::environment;
 pub use exposure::{credential_files, exposure};
+pub use opened::opened_dirs;
 use portero_policy::Tier;
 use portero_sandbox::Confinement;
 pub use skills::skill_paths;

@@ -106,16 +106,6 @@ fn a_virtualenv_shows_only_a_real_python() {
 }
 
 #[test]
-fn a_linked_worktree_shows_its_git_folder_and_not_the_main_checkout() {
-    let host = Host::with(&["main/.git/HEAD", "main/.git/worktrees/side/HEAD", "main/.env"]);
-    host.write("main/.git/worktrees/side/commondir", "../..\n");
-    host.write("project/.git", "gitdir: @/main/.git/worktrees/side\n");
-    let exposure = host.exposure(&[]);
-    assert_eq!(host.own(&exposure.readable), ["main/.git", "main/.git/worktrees/side"]);
-    assert!(host.own(&exposure.configs).contains(&"main/.git/config"));
-}
-
-#[test]
 fn credential_files_are_found_inside_their_stores() {
     let host = Host::with(&["home/.ssh/keys/work", "home/.bashrc"]);
     let files = super::credential_files(&Policy::builtin(), &host.root.join("home"));
@@ -128,7 +118,7 @@ fn secrets_are_withheld_unless_lent_and_a_token_always() {
     let caller =
         [("LANG", "C"), ("A_TOKEN", "x"), ("B_TOKEN", "x"), ("FLAGS", &token), ("PORTERO_HOME", "/x")];
     let caller = caller.map(|(name, value)| (name.into(), value.into()));
-    let (kept, withheld) = screen(&Policy::builtin(), &caller, &["B_TOKEN".into(), "FLAGS".into()]);
+    let (kept, withheld) = screen(&Policy::builtin(), &caller, &["B_TOKEN".into(), "FLAGS".into()], &[]);
     assert_eq!(Vec::from_iter(kept.into_keys()), ["B_TOKEN", "LANG"]);
     assert_eq!(withheld, ["A_TOKEN", "FLAGS"]);
 }

@@ -100,7 +100,10 @@ fn mount_of(dir: &Path) -> io::Result<Mount> {
 
 /// Out of git's sight and reach if `mount` allows that, and else as high above `dir` as it allows.
 fn stage_parent(target: Target<'_>, dir: &RelPath, mount: Mount) -> PathBuf {
-    let outside = git::folder_of(target.path).into_iter().chain([target.spare_dir.to_owned()]);
+    let outside = git::Repository::at(target.path)
+        .map(|repository| repository.dir)
+        .into_iter()
+        .chain([target.spare_dir.to_owned()]);
     let inside = [RelPath::default()].into_iter().chain(dir.descent()).map(|above| target.path.join(above));
     let is_usable = |parent: &PathBuf| {
         mount_of(parent).is_ok_and(|found| found == mount)

@@ -29,6 +29,9 @@ struct Bench {
 
 type Files = &'static [(&'static str, &'static str)];
 
+/// The least that git takes for a repository.
+const GIT: [(&str, &str); 3] =
+    [(".git/HEAD", "ref: refs/heads/main\n"), (".git/objects/none", ""), (".git/refs/none", "")];
 const OLD: Files = &[("a", "old a"), ("dir/one", "one"), ("z", "old z")];
 /// Edits two files, and renames the directory between them.
 const NEW: Files = &[("a", "new a"), ("moved/one", "one"), ("z", "new z")];
@@ -54,7 +57,7 @@ impl Bench {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let (path, view_path) = (dir.path().join("project"), dir.path().join("view"));
-        OLD.iter().chain(&[(".git/HEAD", "")]).for_each(|(file, text)| write(&path, file, text));
+        OLD.iter().chain(&GIT).for_each(|(file, text)| write(&path, file, text));
         NEW.iter().for_each(|(file, text)| write(&view_path, file, text));
         let (root, view) = (Root::open(&path).unwrap(), Root::open(&view_path).unwrap());
         let all: std::collections::BTreeSet<_> = paths(&path).into_iter().chain(paths(&view_path)).collect();
@@ -132,7 +135,7 @@ impl Bench {
     /// The number of operations, once nothing is staged or journaled any more.
     #[track_caller]
     fn operations_at_rest(&self) -> usize {
-        assert_eq!(fs::read_dir(self.path.join(".git")).unwrap().count(), 1);
+        assert_eq!(fs::read_dir(self.path.join(".git")).unwrap().count(), GIT.len());
         assert!(self.store.unfinished_landings().unwrap().is_empty());
         self.store.operations(self.grant.id).unwrap().len()
     }
@@ -265,7 +268,7 @@ fn with_its_staging_directory_gone_a_recovery_touches_nothing_and_records_what_l
     let bench = Bench::new();
     bench.crash_before_commit();
     disk::remove(&bench.path.join(".git")).unwrap();
-    write(&bench.path, ".git/HEAD", "");
+    GIT.iter().for_each(|(file, text)| write(&bench.path, file, text));
     recover(&bench.store).unwrap();
     bench.assert_holds(NEW);
     assert_eq!(bench.operations_at_rest(), 1);

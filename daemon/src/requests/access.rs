@@ -7,6 +7,7 @@ use portero_tree::resolve;
 
 use super::context::RequestContext;
 use super::refusal::Denial;
+use crate::git::is_metadata_name;
 
 /// A file or folder that a grant may read.
 pub struct Readable {
@@ -36,10 +37,19 @@ impl RequestContext<'_> {
             || self.snapshot.secrets.outside().contains(&real)
             || real.is_file() && crate::workspace::is_secret_file(&self.policy, &by_name, &real)
             || !real.exists() && self.policy.secret_name(&by_name) == SecretName::Yes;
+        if inside.as_ref().is_some_and(|inside| self.snapshot.secrets.sanitized(inside).is_some()) {
+            let what = format!(
+                "{} holds a credential; `portero read` and shell commands show it without that",
+                shown(path)
+            );
+            return Err(Denial::blocked("secret", what));
+        }
         if is_secret {
             return Err(Denial::blocked("secret", format!("{} is a secret", shown(path))));
         }
-        if inside.as_ref().is_some_and(|inside| inside.iter().any(|name| name == ".git")) {
+        if inside.as_ref().is_some_and(|inside| {
+            inside.iter().any(is_metadata_name) || self.snapshot.secrets.is_git_store(inside)
+        }) {
             return Err(Denial::blocked(
                 "protected",
                 format!("{} is one of git's own files, which may hold credentials", shown(path)),

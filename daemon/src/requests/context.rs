@@ -2,25 +2,29 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::corrections;
 use portero_policy::delegation::history::{self, Event};
-use portero_policy::{Judgement, Place, Policy, Role, Tier, Verdict, judge};
-use portero_protocol::{Caller, Done, Report, exit};
+use portero_policy::{Judgement, Place, Policy, RelPath, Role, Tier, Verdict, judge};
+use portero_protocol::{Caller, Connection, Done, Reply, Report, exit};
 use portero_store::{GrantState, RequestId};
 use portero_tree::clock;
 
 use super::refusal::Denial;
 use crate::cancel::Cancel;
 use crate::changes::Rules;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::exec::Needs;
 use crate::gate::Gate;
 use crate::grant::{CompiledGrant, Grant};
 use crate::host;
 use crate::view::View;
-use crate::workspace::WorkspaceSnapshot;
+use crate::workspace::{Secrets, Workspace, WorkspaceSnapshot};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
 pub struct RequestContext<'g> {
     pub gate: &'g Gate,
@@ -77,10 +81,15 @@ impl<'g> RequestContext<'g> {
 
     /// The same for the parent, who may look at a grant in any state.
     pub fn for_parent(gate: &'g Gate, grant: Arc<Grant>, mut notes: Vec<String>) -> Result<Self> {
-        let compiled = grant.compiled();
         let policy = gate.policy(Some(&grant.workspace.root), &mut notes)?;
+        Self::under(policy, gate, grant, notes)
+    }
+
+    /// Asking for the policy uses up what is said only once about it, so work that nobody sees brings its own.
+    pub fn under(policy: Arc<Policy>, gate: &'g Gate, grant: Arc<Grant>, notes: Vec<String>) -> Result<Self> {
+        let compiled = grant.compiled();
         let role = policy.role(&compiled.authority().role).map_err(Error::failed)?.clone();
-        let snapshot = grant.workspace.refresh(&policy, &compiled.home)?;
+        let snapshot = grant.workspace.refresh(&policy, &compiled.git)?;
         let busy = Some(grant.busy.add());
         let (cwd, asked_tier) = (grant.workspace.root.clone(), compiled.record.tier);
         Ok(Self {
@@ -113,8 +122,43 @@ impl RequestContext<'_> {
 
     /// Catches up with what has changed since the request arrived, its own landing included.
     pub fn refresh(&mut self) -> Result<()> {
-        self.snapshot = self.grant.workspace.refresh(&self.policy, &self.compiled.home)?;
+        self.snapshot = self.grant.workspace.refresh(&self.policy, &self.compiled.git)?;
         Ok(())
+    }
+
+    /// Adds the private git directories to the snapshot, which only a command needs.
+    pub fn prepare_git(&mut self, client: Option<&Connection>) -> Result<()> {
+        if self.snapshot.secrets.git.is_none() {
+            self.snapshot.secrets = self.with_git(&self.grant.workspace, &self.snapshot.secrets, client)?;
+            self.notes.extend(self.snapshot.secrets.git.iter().flat_map(|git| &git.facts.problems).cloned());
+        }
+        Ok(())
+    }
+
+    /// Tells `client` how a long search is going. That goes on if the client leaves, so that its next try is shorter.
+    pub fn with_git(
+        &self,
+        workspace: &Workspace,
+        secrets: &Arc<Secrets>,
+        client: Option<&Connection>,
+    ) -> Result<Arc<Secrets>> {
+        let mut told_at = Instant::now();
+        let mut tick = |is_waiting: bool| {
+            if let Some(client) = client.filter(|_| told_at.elapsed() >= PROGRESS_EVERY) {
+                let [done, total] =
+                    [&workspace.progress.done, &workspace.progress.total].map(|n| n.load(Ordering::Relaxed));
+                let text = format!(
+                    "searching git's history for secrets, which is done once: {done} of {total} commits"
+                );
+                let _ = client.send(&Reply::Notice(text), &[]);
+                told_at = Instant::now();
+            }
+            if is_waiting || self.cancel.is_stopping() { self.cancel.check() } else { Ok(()) }
+        };
+        let shared = (&self.gate.histories, &self.gate.scratch);
+        workspace
+            .with_git(secrets, &self.policy, &self.compiled.git, shared, &mut tick)
+            .cannot("make the private git directory")
     }
 
     pub fn needs(&self) -> Needs<'_> {
@@ -152,18 +196,23 @@ impl RequestContext<'_> {
             surface: &self.compiled.surface,
             outputs: &self.compiled.outputs,
             snapshot: &self.snapshot,
-            home: &self.compiled.home,
+            git: &self.compiled.git,
+            made_dotenvs: &[],
         }
     }
 
     /// The one judgement of a command's text, for `run` and `explain` alike.
     pub fn judge(&self, text: &str) -> Judgement {
-        let is_secret = |path: &portero_policy::RelPath| self.snapshot.secrets.hides(path);
+        let secrets = &self.snapshot.secrets;
+        let is_secret = |path: &RelPath| secrets.hides(path) && secrets.sanitized(path).is_none();
+        let is_private =
+            |path: &RelPath| self.grant.resources.used_view().is_some_and(|view| view.keeps(path));
         let place = Place {
             workspace: self.root(),
             cwd: &self.cwd,
             home: &self.compiled.home,
             is_secret: &is_secret,
+            is_private: &is_private,
         };
         // The protocol spells a byte that is not UTF-8 with a NUL. The stand-in keeps every offset.
         judge(&self.policy, self.compiled.authority(), &place, &text.replace('\0', "_"))

@@ -59,10 +59,10 @@ fn show<'c>(
     copy: Option<&Root>,
 ) -> Result<String> {
     let policy = gate.policy(Some(&grant.workspace.root), &mut Vec::new())?;
-    let snapshot = grant.workspace.refresh(&policy, &grant.compiled().home).ok();
+    let snapshot = grant.workspace.refresh(&policy, &grant.compiled().git).ok();
     let trees = snapshot.iter().map(|snapshot| &snapshot.root).chain(copy).collect();
     let is_secret = |path: &RelPath| match (&snapshot, policy.secret_name(path)) {
-        (_, SecretName::Yes) | (None, SecretName::IfPrivateKey) => true,
+        (_, SecretName::Yes) | (None, SecretName::ByContent) => true,
         (snapshot, _) => snapshot.as_ref().is_some_and(|snapshot| snapshot.secrets.hides(path)),
     };
     Ok(render(changes, &Sources { store: &gate.store, trees }, is_secret))

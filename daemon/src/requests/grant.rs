@@ -20,6 +20,7 @@ use crate::workspace;
 pub struct Opened {
     pub grant: Arc<Grant>,
     pub token: String,
+    pub policy: Arc<Policy>,
     /// For the parent's stderr: what was understood of the task, and what was not.
     pub notes: Vec<String>,
 }
@@ -79,7 +80,7 @@ fn draft(gate: &Gate, spec: GrantSpec, caller: &Caller, state: GrantState) -> Re
     };
     let mut grant = gate.grants.make(record)?;
     grant.parent_env = caller.variables();
-    Ok(Opened { grant: grant.into(), token, notes })
+    Ok(Opened { grant: grant.into(), token, policy, notes })
 }
 
 /// The authority that `spec` gives in a workspace, if a grant may have it.

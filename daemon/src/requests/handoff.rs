@@ -17,9 +17,9 @@ use super::edits;
 use super::tools::{ReadScope, glob};
 use crate::error::{Context, Error, Result};
 use crate::gate::Gate;
-use crate::git;
 use crate::grant::Grant;
 use crate::requests::context::RequestContext;
+use portero_tree::disk;
 
 /// How many shortened paths in one handoff are worth a walk through the workspace.
 const MAX_SEARCHES: usize = 20;
@@ -52,7 +52,8 @@ fn with_facts<T>(context: &RequestContext, ask: impl FnOnce(&Facts) -> T) -> Res
         authority.doc.as_ref().filter(|_| specs.is_empty() && context.role.handoff == HandoffKind::Verifier)
     {
         // The real document, which no probe can have edited.
-        let text = git::text_of(&context.root().join(path));
+        let text = disk::read_small(&context.root().join(path))
+            .map(|text| String::from_utf8_lossy(&text).into_owned());
         specs = doc::specs(
             &text.ok_or_else(|| Error::failed(format!("cannot read the feature document {path}")))?,
         );
@@ -111,7 +112,7 @@ impl Cited {
         let count = |scope: &ReadScope| {
             let path = path
                 .strip_prefix("~")
-                .map_or_else(|_| scope.workspace.root.join(path), |rest| scope.home.join(rest));
+                .map_or_else(|_| scope.workspace.root.join(path), |rest| scope.git.home.join(rest));
             let mut reader = BufReader::new(io::Read::take(scope.open(&path).ok()?.reader(), 256 << 20));
             Some(std::iter::from_fn(|| reader.skip_until(b'\n').ok().filter(|&length| length > 0)).count())
         };

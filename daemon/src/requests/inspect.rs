@@ -4,14 +4,14 @@ use portero_protocol::{Caller, Done, Inspection};
 
 use crate::error::Result;
 use crate::gate::Gate;
-use crate::workspace;
+use crate::{git, workspace};
 
 pub fn inspect(gate: &Gate, caller: &Caller) -> Result<Done> {
     let workspace = gate.grants.workspace(workspace::locate(caller, &gate.home)?);
     let policy = gate.policy(Some(&workspace.root), &mut Vec::new())?;
-    let home = std::path::PathBuf::from(caller.variable("HOME").unwrap_or_default());
-    let snapshot = workspace.refresh(&policy, &home)?;
-    let mut ignores = workspace.ignores(&policy, &home);
+    let git = git::Environment::new(&caller.variables());
+    let snapshot = workspace.refresh(&policy, &git)?;
+    let mut ignores = workspace.ignores(&policy, &git);
     Ok(Done::data(&Inspection {
         workspace: workspace.root.to_string_lossy().into(),
         secrets: snapshot.secrets.paths().len(),

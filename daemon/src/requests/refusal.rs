@@ -65,7 +65,9 @@ impl From<Refusal> for Denial {
 impl From<Objection> for Denial {
     fn from(objection: Objection) -> Self {
         let next = match objection.rule {
-            Rule::Surface => Next::Amend(vec!["--surface".into(), Surface::literal(&objection.path)]),
+            Rule::Surface | Rule::Steering => {
+                Next::Amend(vec!["--surface".into(), Surface::literal(&objection.path)])
+            }
             _ => Next::AskParent,
         };
         Self {

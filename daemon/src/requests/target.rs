@@ -51,7 +51,7 @@ pub fn shown(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Vec<A
     let grants = ids.into_iter().filter_map(|id| gate.grants.stored(id).ok());
     let (here, elsewhere): (Vec<_>, _) =
         grants.partition(|grant| Some(&grant.workspace.root) == root.as_ref());
-    Ok(if root.is_some_and(|root| !here.is_empty() || git::folder_of(&root).is_some()) {
+    Ok(if root.is_some_and(|root| !here.is_empty() || git::Repository::at(&root).is_some()) {
         here
     } else {
         elsewhere

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 
 use portero_policy::Runs;
 use portero_protocol::{
-    Access, Caller, Connection, DaemonStatus, Done, Envelope, MAX_MESSAGE, RELEASE, Reply, Request, Socket,
-    VERSION, WireError, is_token,
+    Access, Connection, DaemonStatus, Done, Envelope, MAX_MESSAGE, RELEASE, Reply, Request, Socket, VERSION,
+    WireError, is_token,
 };
 use serde::Deserialize;
 
@@ -30,9 +30,17 @@ struct Preamble {
     release: Option<String>,
 }
 
+/// The grant whose next command is prepared for after the reply.
+#[derive(Default)]
+struct FollowUp<'g> {
+    ran: Option<RequestContext<'g>>,
+    /// Its first command then finds the workspace scanned, the history searched and a sandbox ready.
+    opened: Option<grant::Opened>,
+}
+
 impl Server {
     pub(super) fn serve(&self, mut client: Connection, socket: Socket, peer: u32) {
-        let (active, mut next) = (self.active[socket as usize].add(), None);
+        let (active, mut next) = (self.active[socket as usize].add(), FollowUp::default());
         let reply = match self.receive(&mut client, socket, peer) {
             Ok(None) => Reply::Restarting {},
             Ok(Some(envelope)) => match self.answer(envelope, &mut client, &mut next) {
@@ -41,15 +49,24 @@ impl Server {
             },
             Err(error) => error.into(),
         };
-        drop((active, next.as_mut().map(|context| (context.busy.take(), context.cancel.client.take()))));
+        drop((active, next.ran.as_mut().map(|context| (context.busy.take(), context.cancel.client.take()))));
         let _ = client.send(&reply, &[]);
         drop(client);
         if matches!(reply, Reply::Error { .. }) {
             self.stop_if_damaged();
         }
-        if let Some(mut context) = next.filter(|context| context.role.runs != Runs::Nothing) {
+        let first = || {
+            let grant::Opened { grant, policy, .. } = next.opened?;
+            let mut context = RequestContext::under(policy, &self.gate, grant, Vec::new()).ok()?;
+            context.busy = None;
+            context.cancel = self.cancel.clone();
+            Some(context)
+        };
+        if let Some(mut context) =
+            next.ran.or_else(first).filter(|context| context.role.runs != Runs::Nothing)
+        {
             context.remains.clear();
-            run::prepare_next(&context);
+            run::prepare_next(&mut context);
         }
     }
 
@@ -96,18 +113,20 @@ impl Server {
             }
         }
         let envelope = parsed.map_err(malformed)?;
+        if let Some(theirs) = envelope.places.as_ref().filter(|_| !is_about_this_daemon) {
+            self.gate.home.agrees_with(theirs).map_err(Error::failed)?;
+        }
         if socket == Socket::Gate && !carries_token(&envelope.request) {
             return Err(Error::refused("the gate socket serves only requests that carry a grant's token"));
         }
         Ok(Some(envelope))
     }
 
-    /// `next` gets the context of a grant whose next command is worth preparing for.
     fn answer<'g>(
         &'g self,
         envelope: Envelope,
         client: &mut Connection,
-        next: &mut Option<RequestContext<'g>>,
+        next: &mut FollowUp<'g>,
     ) -> Result<Done> {
         let (gate, caller) = (&self.gate, &envelope.caller);
         let connection = client.as_fd().try_clone_to_owned().cannot("watch the connection")?;
@@ -122,7 +141,7 @@ impl Server {
             Request::Run(run) => {
                 let (text, stdio) = (run::text_of(run.command)?, descriptors(client)?);
                 let request = RunRequest { caller, text, timeout_ms: run.timeout_ms, mode: run.mode, stdio };
-                run::run(next.insert(admit(run.grant)?), &request, client)
+                run::run(next.ran.insert(admit(run.grant)?), &request, client)
             }
             Request::Tool { grant, tool } => {
                 let [output] = descriptors(client)?;
@@ -136,8 +155,7 @@ impl Server {
                 let opened = grant::open(gate, *spec, caller)?;
                 let data = serde_json::json!({ "id": opened.grant.id, "token": opened.token });
                 let _ = client.send(&Reply::Notice(opened.notes.join("\n")), &[]);
-                self.warm_up(opened.grant, caller);
-                Ok(Done { data, ..Done::text(opened.token + "\n") })
+                Ok(Done { data, ..Done::text(format!("{}\n", next.opened.insert(opened).token)) })
             }
             Request::Amend { grant, spec, corrections } => {
                 amend::amend(gate, named(grant)?, *spec, corrections, caller)
@@ -152,25 +170,18 @@ impl Server {
             Request::Approve { id } => approve::approve(gate, &id, cancel),
             Request::Decline { id } => approve::decline(gate, &id),
             Request::Inspect {} => inspect::inspect(gate, caller),
-            Request::Agent(request) => agents::serve(gate, *request, caller),
+            Request::Agent(request) => agents::serve(gate, *request, caller, &mut next.opened),
             Request::Ping {} => {
                 let (pid, grants) = (std::process::id(), gate.grants.all().len());
                 Ok(Done::data(&DaemonStatus { pid, release: RELEASE.into(), protocol: VERSION, grants }))
             }
             Request::Stop {} => {
                 self.stop.notify_one();
-                Ok(Done::data(&serde_json::json!({ "pid": std::process::id() })))
+                Ok(Done::data(
+                    &serde_json::json!({ "pid": std::process::id(), "state": gate.home.places().state }),
+                ))
             }
             Request::Signal { .. } => Err(Error::usage("a signal can only follow a `run` on its connection")),
-        }
-    }
-
-    /// Scans the workspace and makes the sandbox now, so that the subagent's first command need not.
-    fn warm_up(&self, grant: std::sync::Arc<crate::grant::Grant>, caller: &Caller) {
-        if let Ok(context) = RequestContext::for_subagent(&self.gate, grant, caller, Vec::new())
-            && context.role.runs != Runs::Nothing
-        {
-            run::prepare_next(&context);
         }
     }
 }

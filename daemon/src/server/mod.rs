@@ -160,7 +160,10 @@ impl Server {
         close::expire_idle(gate);
         gate.executor.drop_spare();
         gate.grants.release_unused_since(clock::now_ms().saturating_sub(RELEASE_AFTER_MS));
-        let collect = || gate.store.collect(gate.retention()?).cannot("collect old contents");
+        let collect = || {
+            gate.histories.collect();
+            gate.store.collect(gate.retention()?).cannot("collect old contents")
+        };
         let collected = if minute.is_multiple_of(60) { collect() } else { Ok(()) };
         let maintained = gate.store.maintain().cannot("maintain the store");
         collected.and(maintained).unwrap_or_else(|error| tracing::warn!("{error}"));

@@ -27,6 +27,9 @@ pub trait View: Send + Sync {
 
     fn keeps_anything(&self) -> bool;
 
+    /// Whether `path` itself is kept.
+    fn keeps(&self, path: &RelPath) -> bool;
+
     /// How a verifier's copy differs from the workspace.
     fn edits(&self) -> Vec<PathChange>;
 

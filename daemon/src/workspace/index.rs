@@ -6,9 +6,10 @@ use std::io::Read;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use portero_policy::{Policy, RelPath, SecretName, holds_private_key};
+use portero_policy::{Policy, RelPath, SecretName, examples_of};
 
 use super::watch::{Changed, Watch};
+use crate::git::{Ignores, is_metadata_name};
 use portero_tree::disk;
 use portero_tree::is_staging_name;
 
@@ -22,8 +23,23 @@ pub struct Found {
     pub hidden: BTreeSet<RelPath>,
     /// Files elsewhere that a link with a secret's name points at.
     pub outside: Vec<PathBuf>,
-    /// Links through which a runtime or the gate reads its settings.
-    pub protected_links: BTreeSet<RelPath>,
+    /// What commands get in place of some of the secrets.
+    pub stand_ins: BTreeMap<RelPath, StandIn>,
+    /// The secret values in dotenv files.
+    pub values: Vec<String>,
+    /// Links through which a runtime, an editor or the gate reads its settings.
+    pub setting_links: BTreeSet<RelPath>,
+    /// Each `.git` and `.jj`.
+    pub metadata: BTreeSet<RelPath>,
+    /// Git directories of any other name.
+    pub bare: BTreeSet<RelPath>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct StandIn {
+    pub content: Vec<u8>,
+    /// If not, it is the real configuration without its credentials.
+    pub is_dotenv: bool,
 }
 
 #[derive(Default)]
@@ -31,7 +47,9 @@ pub struct Index {
     /// Files and links whose name makes them secret, or may.
     named: BTreeSet<RelPath>,
     unreadable: BTreeSet<RelPath>,
-    protected_links: BTreeSet<RelPath>,
+    setting_links: BTreeSet<RelPath>,
+    /// Each `.git` and `.jj`, and each `HEAD`, which may be a bare repository's.
+    of_git: BTreeSet<RelPath>,
     /// The secrets that have several names, by device and inode, with the number of their names.
     shared: BTreeMap<(u64, u64), u64>,
     aliases: BTreeSet<RelPath>,
@@ -49,9 +67,10 @@ fn remove_under(set: &mut BTreeSet<RelPath>, top: &RelPath) -> bool {
     under.iter().filter(|path| set.remove(*path)).count() > 0
 }
 
-/// Whether settings are read through a link at `path`, even if only those beneath it.
-pub fn carries_settings(policy: &Policy, path: &RelPath) -> bool {
-    policy.is_protected(path) || policy.is_protected(&path.child("settings.json"))
+/// Whether a link at `path` would give some file a name for which `is_telling` holds.
+pub fn carries(path: &RelPath, is_telling: impl Fn(&RelPath) -> bool) -> bool {
+    is_telling(path)
+        || ["settings.json", "hooks", "workspace.xml"].iter().any(|name| is_telling(&path.child(name)))
 }
 
 /// Whether the file at `full`, which goes by the name `path`, is a secret.
@@ -59,12 +78,21 @@ pub fn is_secret_file(policy: &Policy, path: &RelPath, full: &Path) -> bool {
     match policy.secret_name(path) {
         SecretName::No => false,
         SecretName::Yes => true,
-        SecretName::IfPrivateKey => {
-            let mut head = Vec::new();
-            let read = disk::open_regular(full).and_then(|file| file.take(1 << 20).read_to_end(&mut head));
-            read.is_err() || holds_private_key(&head)
-        }
+        SecretName::ByContent => head(full).is_none_or(|head| policy.secrets().holds_secret(path, &head)),
     }
+}
+
+fn head(file: &Path) -> Option<Vec<u8>> {
+    let mut head = Vec::new();
+    disk::open_regular(file).and_then(|file| file.take(1 << 20).read_to_end(&mut head)).ok().map(|_| head)
+}
+
+/// The content of a dotenv file's example, by a path with no symlink in its last name.
+pub fn example_of(root: &Path, path: &RelPath, is_hidden: impl Fn(&RelPath) -> bool) -> Option<Vec<u8>> {
+    examples_of(path)
+        .iter()
+        .filter(|example| !is_hidden(example))
+        .find_map(|example| head(&root.join(example)))
 }
 
 impl Index {
@@ -76,11 +104,11 @@ impl Index {
         }
         let unlocked: Vec<_> = changed.folders.intersection(&self.unreadable).cloned().collect();
         for path in changed.paths.iter().filter(|path| !changed.is_above(path)).chain(&unlocked) {
-            for set in [&mut self.named, &mut self.unreadable, &mut self.protected_links] {
+            for set in [&mut self.named, &mut self.unreadable, &mut self.setting_links, &mut self.of_git] {
                 self.stale |= remove_under(set, path);
             }
             self.stale_aliases |= remove_under(&mut self.aliases, path);
-            self.stale |= self.has_links;
+            self.stale |= self.has_links || policy.secrets().is_example(path) || path.name() == ".gitignore";
             match fs::symlink_metadata(root.join(path)) {
                 Ok(meta) if meta.is_dir() => {
                     // A file in it may be a new name of a secret.
@@ -110,8 +138,14 @@ impl Index {
 
     fn note(&mut self, policy: &Policy, path: RelPath, is_link: bool, inode: u64) {
         self.stale_aliases |= self.shared.keys().any(|&(_, shared)| shared == inode);
-        if is_link && carries_settings(policy, &path) {
-            self.stale |= self.protected_links.insert(path.clone());
+        if is_link && carries(&path, |name| policy.is_protected(name) || policy.is_steering(name)) {
+            self.stale |= self.setting_links.insert(path.clone());
+        }
+        if is_metadata_name(path.name()) || path.name() == "HEAD" {
+            self.stale |= self.of_git.insert(path.clone());
+        } else if path.name() == "config" {
+            // It may be that of a bare repository.
+            self.stale |= !self.of_git.is_empty();
         }
         if policy.secret_name(&path) != SecretName::No {
             self.stale |= self.named.insert(path);
@@ -119,18 +153,37 @@ impl Index {
     }
 
     /// The secrets as they are now, or `None` if nothing since the last call could have changed them.
-    pub fn resolve(&mut self, root: &Path, policy: &Policy, home: &Path) -> Option<Found> {
+    pub fn resolve(
+        &mut self,
+        root: &Path,
+        policy: &Policy,
+        home: &Path,
+        ignores: &mut Ignores<'_>,
+    ) -> Option<Found> {
         if !std::mem::take(&mut self.stale) && !self.stale_aliases {
             return None;
         }
-        let mut found = Found { protected_links: self.protected_links.clone(), ..Found::default() };
+        let mut found = Found { setting_links: self.setting_links.clone(), ..Found::default() };
+        for path in &self.of_git {
+            if is_metadata_name(path.name()) {
+                found.metadata.insert(path.clone());
+            } else {
+                found.bare.extend(path.folder().filter(|dir| root.join(dir).join("objects").is_dir()));
+            }
+        }
         let mut files = crate::host::credential_files(policy, home);
         self.has_links = false;
         for path in &self.named {
             let full = root.join(path);
             self.has_links |= full.is_symlink();
             let Ok(target) = full.canonicalize() else { continue };
-            if target.is_file() && is_secret_file(policy, path, &target) {
+            // Nobody has git ignore a dotenv file that is meant for all to see.
+            let mut is_kept_private = || {
+                policy.secrets().is_dotenv(path)
+                    && ignores.is_ignored(path, false)
+                    && !ignores.is_tracked(path).unwrap_or(false)
+            };
+            if target.is_file() && (is_secret_file(policy, path, &target) || is_kept_private()) {
                 found.hidden.insert(path.clone());
                 match RelPath::within(root, &target) {
                     Some(inside) => drop(found.hidden.insert(inside)),
@@ -147,7 +200,41 @@ impl Index {
             self.shared = shared;
         }
         found.hidden.extend(self.aliases.iter().chain(&self.unreadable).cloned());
+        found.add_stand_ins(root, policy);
         Some(found)
+    }
+}
+
+impl Found {
+    fn add_stand_ins(&mut self, root: &Path, policy: &Policy) {
+        let (rules, real) = (policy.secrets(), |path: &RelPath| head(&root.join(path).canonicalize().ok()?));
+        for path in self.hidden.iter().filter(|path| rules.has_stand_in(path)) {
+            let Some(real) = real(path) else { continue };
+            let is_dotenv = rules.is_dotenv(path);
+            let content = if is_dotenv {
+                self.values.extend(rules.values_in(&real));
+                let example = example_of(root, path, |example| self.hidden.contains(example));
+                Some(rules.dotenv_stand_in(&real, example.as_deref()).into())
+            } else {
+                // A link of this name may lead to any secret at all.
+                rules.config_stand_in(path, &real).filter(|_| self.may_sanitize(root, path, policy))
+            };
+            self.stand_ins.extend(content.map(|content| (path.clone(), StandIn { content, is_dotenv })));
+        }
+        for path in self.bare.iter().map(|dir| dir.child("config")) {
+            let Some(real) = head(&root.join(&path)) else { continue };
+            let content = portero_policy::without_credentials(&real);
+            if content != real && self.hidden.insert(path.clone()) {
+                self.stand_ins.insert(path, StandIn { content, is_dotenv: false });
+            }
+        }
+    }
+
+    fn may_sanitize(&self, root: &Path, path: &RelPath, policy: &Policy) -> bool {
+        let Ok(target) = root.join(path).canonicalize() else { return false };
+        let name = RelPath::within(root, &target);
+        name.is_some_and(|name| policy.secret_name(&name) != SecretName::Yes)
+            && target.metadata().is_ok_and(|meta| meta.nlink() == 1)
     }
 }
 
@@ -170,8 +257,8 @@ fn aliases_of(root: &Path, shared: &BTreeMap<(u64, u64), u64>) -> BTreeSet<RelPa
     aliases
 }
 
-/// Visits every entry but folders and those in the workspace's `.git`, with whether it is a link and its inode, and
-/// calls `stat` on none. Gives the directories that it did not search, which are to be hidden.
+/// Visits every entry but directories, with whether it is a link and its inode, and calls `stat` on none. A `.git`
+/// or `.jj` is visited and not entered. Gives the directories that it did not search, which are to be hidden.
 fn each_file(
     root: &Path,
     top: RelPath,
@@ -180,7 +267,8 @@ fn each_file(
 ) -> Vec<RelPath> {
     let (mut waiting, mut unreadable) = (vec![top], Vec::new());
     while let Some(folder) = waiting.pop() {
-        if folder.as_os_str() == ".git" {
+        if is_metadata_name(folder.name()) {
+            visit(folder, false, 0);
             continue;
         }
         if folder.as_bytes().len() > LONGEST_DIR || is_staging_name(folder.name()) {

@@ -1,8 +1,11 @@
 //! A real workspace: its secrets, what changes in it, and what git makes of its paths.
 
+mod followed;
+mod git_layer;
 mod index;
 mod locate;
 mod mounts;
+mod repositories;
 mod secrets;
 mod watch;
 
@@ -10,21 +13,23 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
 use portero_policy::Policy;
 use portero_tree::clock::{self, FileTime};
-use portero_tree::{Root, lock};
+use portero_tree::{Root, ScratchDir, lock};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::error::{Context, Error, Result};
-use crate::git::{IgnoreCache, Ignores};
+use crate::git::{self, Histories, Ignores, Progress};
+use followed::Inputs;
 use index::Index;
-pub use index::{carries_settings, is_secret_file};
+pub use index::{carries, example_of, is_secret_file};
 pub use locate::locate;
 use mounts::Mounts;
+use repositories::Repositories;
 pub use secrets::Secrets;
 pub use watch::Changed;
 use watch::Watch;
@@ -33,7 +38,10 @@ pub struct Workspace {
     pub root: PathBuf,
     state: Mutex<Option<State>>,
     feeds: Mutex<Vec<Weak<Mutex<Changed>>>>,
-    ignores: IgnoreCache,
+    pub git_cache: git::Cache,
+    repositories: Mutex<Repositories>,
+    /// Of the search of a history, while one runs.
+    pub progress: Progress,
     landing: Mutex<()>,
     /// Held while the surfaces of its grants are compared and given out.
     pub admission: Mutex<()>,
@@ -57,8 +65,8 @@ struct State {
     _listener: Option<io::PipeWriter>,
 }
 
-/// Changes when the directory itself or its `.git` is replaced, which a sandbox made earlier would miss.
-pub type Identity = (u64, u64, Option<u64>);
+/// Changes when the directory itself is replaced, which a sandbox made earlier would miss.
+pub type Identity = (u64, u64);
 
 /// The workspace as a request finds it.
 pub struct WorkspaceSnapshot {
@@ -97,7 +105,9 @@ impl Workspace {
             root,
             state: Mutex::default(),
             feeds: Mutex::default(),
-            ignores: IgnoreCache::default(),
+            git_cache: git::Cache::default(),
+            repositories: Mutex::default(),
+            progress: Progress::default(),
             landing: Mutex::default(),
             admission: Mutex::default(),
             ignore_revision: AtomicU64::new(0),
@@ -106,8 +116,12 @@ impl Workspace {
         })
     }
 
-    /// Catches up with everything that was written before this call. `home` is the user's home folder.
-    pub fn refresh(self: &Arc<Self>, policy: &Arc<Policy>, home: &Path) -> Result<WorkspaceSnapshot> {
+    /// Catches up with everything that was written before this call.
+    pub fn refresh(
+        self: &Arc<Self>,
+        policy: &Arc<Policy>,
+        git: &git::Environment,
+    ) -> Result<WorkspaceSnapshot> {
         self.used_at.store(clock::now_ms(), Ordering::Relaxed);
         let unopened = format_args!("open the workspace {}", self.root.display());
         if !self.root.symlink_metadata().cannot(unopened)?.is_dir() {
@@ -118,14 +132,14 @@ impl Workspace {
         }
         let root = Root::open(&self.root).cannot(unopened)?;
         let meta = root.metadata().cannot(unopened)?;
-        let git = self.root.join(".git").symlink_metadata().ok().map(|git| git.ino());
-        let identity = (meta.dev(), meta.ino(), git);
+        let identity = (meta.dev(), meta.ino());
         let mut state = lock(&self.state);
         let mut anew = state.is_none();
         let state = state.get_or_insert_with(|| self.start(policy));
         anew |= state.mounts.have_changed(&self.root)
             || state.identity != identity
-            || state.policy.secrets_hash() != policy.secrets_hash();
+            || state.policy.secrets().hash() != policy.secrets().hash()
+            || state.policy.settings().paths != policy.settings().paths;
         state.policy = policy.clone();
         if let Some(watch) = state.watch.as_mut().filter(|_| anew) {
             state.mounts.inside.iter().chain([&self.root]).for_each(|dir| watch.require_local(dir));
@@ -134,7 +148,8 @@ impl Workspace {
         let time = if anew || state.is_watched { clock::file_time() } else { clock::next_tick() };
         let exact_time = clock::exact_time();
         self.catch_up(state, anew);
-        if let Some(found) = state.index.resolve(&self.root, policy, home)
+        if let Some(found) =
+            state.index.resolve(&self.root, policy, &git.home, &mut self.ignores(policy, git))
             && found != state.secrets.found
         {
             state.secrets = Secrets::new(found);
@@ -158,6 +173,33 @@ impl Workspace {
         })
     }
 
+    /// `secrets` with the private git directories, as they are now. The first call searches each history, and
+    /// calls `tick` meanwhile. So does one that has to wait for another, with `true`.
+    pub fn with_git(
+        &self,
+        secrets: &Arc<Secrets>,
+        policy: &Policy,
+        environment: &git::Environment,
+        (histories, scratch): (&Histories, &ScratchDir),
+        tick: &mut dyn FnMut(bool) -> io::Result<()>,
+    ) -> io::Result<Arc<Secrets>> {
+        let mut repositories = loop {
+            match self.repositories.try_lock() {
+                Ok(locked) => break locked,
+                Err(TryLockError::WouldBlock) => {
+                    tick(true).map(|()| thread::sleep(Duration::from_micros(200)))?
+                }
+                Err(TryLockError::Poisoned(half_done)) => {
+                    *half_done.into_inner() = Repositories::default();
+                    self.repositories.clear_poison();
+                }
+            }
+        };
+        let (root, cache, progress) = (&self.root, &self.git_cache, &self.progress);
+        let inputs = Inputs { root, policy, environment, secrets, cache, histories, scratch, progress };
+        repositories.refresh(&inputs, &mut || tick(false))
+    }
+
     /// Brings the feeds up to date, for one who does not need the secrets.
     pub fn poll(&self) {
         if let Some(state) = lock(&self.state).as_mut() {
@@ -176,13 +218,15 @@ impl Workspace {
             return;
         }
         state.index.update(&self.root, &state.policy, &changed, state.watch.as_mut());
-        // The mask repeats the modes of the folders above each secret.
-        let secrets = state.secrets.paths();
+        // The mask and the git layer repeat the modes of the directories above what they cover.
+        let found = &state.secrets.found;
         let is_above_secret = |path| {
-            secrets
-                .range::<portero_policy::RelPath, _>(path..)
-                .next()
-                .is_some_and(|next| next.starts_with(path))
+            [&found.hidden, &found.metadata].iter().any(|covered| {
+                covered
+                    .range::<portero_policy::RelPath, _>(path..)
+                    .next()
+                    .is_some_and(|next| next.starts_with(path))
+            })
         };
         if changed.unknown || changed.folders.iter().chain(&changed.paths).any(is_above_secret) {
             state.secrets = Secrets::new(state.secrets.found.clone());
@@ -221,8 +265,8 @@ impl Workspace {
         Feed(feed)
     }
 
-    pub fn ignores<'a>(&'a self, policy: &'a Policy, home: &'a Path) -> Ignores<'a> {
-        Ignores::new(&self.root, &self.ignores, policy, home)
+    pub fn ignores<'a>(&'a self, policy: &'a Policy, git: &'a git::Environment) -> Ignores<'a> {
+        Ignores::new(&self.root, &self.git_cache, policy, git)
     }
 
     pub fn ignore_revision(&self) -> u64 {
@@ -242,6 +286,10 @@ impl Workspace {
     pub fn release_if_unused_since(&self, time: u64) {
         if self.used_at.load(Ordering::Relaxed) < time && lock(&self.state).take().is_some() {
             self.notify_feeds(&Changed::unknown());
+            self.git_cache.clear();
+            if let Ok(mut repositories) = self.repositories.try_lock() {
+                *repositories = Repositories::default();
+            }
         }
     }
 }

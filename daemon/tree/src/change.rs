@@ -70,6 +70,8 @@ pub struct ChangeSet {
     pub unchanged: BTreeSet<RelPath>,
     /// Files of which the command saw an outdated version.
     pub stale: Vec<RelPath>,
+    /// What was written or removed in the private git directories.
+    pub git: Vec<RelPath>,
 }
 
 /// A rule that keeps a change from landing.
@@ -80,6 +82,8 @@ pub enum Rule {
     Delete,
     Link,
     Setuid,
+    Steering,
+    Discard,
     Corrections,
     InUse,
     Protected,

@@ -1,7 +1,7 @@
 //! File operations by path.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -75,6 +75,15 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
     let file = File::options().read(true).custom_flags(flags).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// The first 4 MiB of the regular file that `path` leads to.
+pub fn read_small(path: &Path) -> Option<Vec<u8>> {
+    let size = path.metadata().ok().filter(Metadata::is_file)?.len().min(4 << 20);
+    // It may have become a pipe since, and opening one must not wait.
+    let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path).ok()?;
+    let mut bytes = Vec::with_capacity(size as usize);
+    file.take(size).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 /// Lends the owner the access to a view's files that a command took away, until this is dropped.

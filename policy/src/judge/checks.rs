@@ -291,6 +291,20 @@ pub(super) fn only_check(
     let [site @ CheckSite { exact: true, .. }] = sites else { return None };
     let mut own = Vec::new();
     each_command(&checks[site.check].list, &mut |command| own.push(command));
+    let in_site = |command: &Command| {
+        let first = command
+            .words
+            .first()
+            .filter(|_| command.form == Form::Simple)
+            .map_or(&command.span, |word| &word.span);
+        first.within(source).is_some_and(|range| site.span.contains(&range.start))
+    };
+    is_alone(list, in_site, &own).then_some(site.check)
+}
+
+/// Whether `list` has only commands that `is_wanted`, but for `cd`, `2>&1`, `| head` and `| tail`, and with no
+/// variables or redirections other than those of `own`.
+pub(super) fn is_alone(list: &List, is_wanted: impl Fn(&Command) -> bool, own: &[&Command]) -> bool {
     let is_unadorned = |command: &Command| {
         let own_redirects = || own.iter().flat_map(|command| &command.redirects);
         let own_variables = || own.iter().flat_map(|command| &command.assignments);
@@ -307,21 +321,12 @@ pub(super) fn only_check(
         };
         matches!(command.name().as_deref(), Some("head" | "tail")) && command.words[1..].iter().all(is_count)
     };
-    let in_site = |command: &Command| {
-        let first = command
-            .words
-            .first()
-            .filter(|_| command.form == Form::Simple)
-            .map_or(&command.span, |word| &word.span);
-        first.within(source).is_some_and(|range| site.span.contains(&range.start))
-    };
-    let is_alone = list.iter().all(|pipeline| {
+    list.iter().all(|pipeline| {
         pipeline.then != Join::Background
             && pipeline.stages.iter().enumerate().all(|(at, command)| {
                 is_unadorned(command)
-                    && (in_site(command)
+                    && (is_wanted(command)
                         || if at == 0 { cd_target(command).is_some() } else { is_trimmer(command) })
             })
-    });
-    is_alone.then_some(site.check)
+    })
 }

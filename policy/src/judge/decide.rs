@@ -203,10 +203,14 @@ impl Judge<'_> {
     }
 
     pub(super) fn refuse_secret(&mut self, text: &str, secret: &str) {
-        let reason = format!(
-            "{} is a secret, which no command may read or write. Work from an example file, or from the code that uses it.",
-            shortened(secret)
-        );
+        let instead =
+            if crate::RelPath::new(secret).is_some_and(|path| self.policy.secrets().is_dotenv(&path)) {
+                "Programs that load it get a stand-in, and copying its example to it makes you a private one."
+            } else {
+                "Work from an example file, or from the code that uses it."
+            };
+        let reason =
+            format!("{} is a secret, which no command may read or write. {instead}", shortened(secret));
         self.forbid("secret", text, reason, Next::Rephrase);
     }
 }

@@ -6,6 +6,7 @@
 mod checks;
 mod decide;
 mod invoke;
+mod lend;
 mod permit;
 mod scope;
 mod secrets;
@@ -33,13 +34,14 @@ pub struct Place<'a> {
     pub home: &'a Path,
     /// The index of the workspace's secrets. The judge also goes by the names that are always secret.
     pub is_secret: &'a dyn Fn(&RelPath) -> bool,
+    /// Whether the grant has a private file at this path.
+    pub is_private: &'a dyn Fn(&RelPath) -> bool,
 }
 
-impl Place<'_> {
-    /// For a text that is judged apart from any workspace.
-    fn nowhere() -> Self {
-        let workspace = Path::new("/workspace");
-        Self { workspace, cwd: workspace, home: Path::new("/home"), is_secret: &|_| false }
+impl<'a> Place<'a> {
+    /// The top of a workspace of whose files nothing is known.
+    pub fn top(workspace: &'a Path, home: &'a Path) -> Self {
+        Self { workspace, cwd: workspace, home, is_secret: &|_| false, is_private: &|_| false }
     }
 }
 
@@ -55,8 +57,21 @@ pub struct Judgement {
     pub own_exit: bool,
     /// The text is this exact check, alone but for `cd`, `2>&1`, `| head` and `| tail`.
     pub only_check: Option<usize>,
+    /// The entries of the policy's `lend` that cover the text.
+    pub lends: Vec<usize>,
+    /// The dotenv files that it copies from an example.
+    pub made_dotenvs: Vec<RelPath>,
     /// Nothing in the text but its checks could edit.
     pub only_checks_edit: bool,
+}
+
+impl Judgement {
+    /// Whether it runs only builtins, inspection and plain editing, and so no code of the project's.
+    pub fn is_plain(&self) -> bool {
+        self.commands
+            .iter()
+            .all(|command| matches!(&*command.rule, "shell" | "inspect" | "git-read" | "edit"))
+    }
 }
 
 /// One simple command. It may run only if its decision is `allow`.
@@ -165,11 +180,14 @@ fn read(
         judge.list(&list, true)?;
     }
     let sites = if judge.refusal.is_none() { judge.finished_sites() } else { Vec::new() };
+    let only_check = checks::only_check(&list, text, &sites, &checks);
     Ok(Judgement {
         own_exit: checks::has_own_exit(&list),
-        only_check: checks::only_check(&list, text, &sites, &checks),
+        only_check,
+        lends: judge.lends(&list, only_check),
         only_checks_edit: judge.only_checks_edit(),
         checks: sites,
+        made_dotenvs: judge.made_dotenvs,
         commands: judge.commands,
         refusal: judge.refusal.map(|(_, refusal)| refusal),
     })
@@ -178,7 +196,7 @@ fn read(
 /// The indexes of the rules that match some command in `text`, for any role.
 pub(crate) fn matching_rules(policy: &Policy, text: &str) -> shell::Parsed<Vec<usize>> {
     let (authority, role, source) = (Authority::default(), Role::default(), text.into());
-    let place = Place::nowhere();
+    let place = Place::top(Path::new("/workspace"), Path::new("/home"));
     let mut judge = Judge::new(policy, &authority, &role, &place, &source);
     judge.matched = Some(Vec::new());
     let list = shell::parse(&source, &mut judge.budget)?;

@@ -5,8 +5,9 @@ use std::path::Path;
 use super::decide::Wanted;
 use super::walk::Judge;
 use crate::programs::{self, Use, base_name};
+use crate::shell::Parsed;
 use crate::shell::arg::Arg;
-use crate::shell::{self, Parsed};
+use crate::shell::syntax::{Command, Form, Target};
 use crate::{RelPath, SecretName};
 
 impl Judge<'_> {
@@ -49,7 +50,8 @@ impl Judge<'_> {
         };
         match RelPath::within(self.place.workspace, &path) {
             Some(inside) => {
-                ((self.place.is_secret)(&inside) || has_secret_name(&inside)).then(|| inside.to_string())
+                let is_secret = (self.place.is_secret)(&inside) || has_secret_name(&inside);
+                (is_secret && !self.is_own_dotenv(&inside)).then(|| inside.to_string())
             }
             None if self.policy.is_credential(&path, self.place.home) => Some(crate::visible(&arg.text)),
             None if self.is_scratch(&path) => None,
@@ -57,13 +59,30 @@ impl Judge<'_> {
         }
     }
 
-    /// Whether `args` are those of a check to which the policy lends `secret`.
-    fn is_lent(&self, args: &[Arg], secret: &str) -> bool {
-        self.policy.settings().lend.iter().any(|lend| {
-            let is_this = |words: &Vec<String>| words.iter().eq(args.iter().map(|arg| &arg.text));
-            self.authority.checks.contains(&lend.check)
-                && lend.files.iter().any(|file| file.to_string() == secret)
-                && shell::simple_commands(&lend.check).is_some_and(|commands| commands.iter().any(is_this))
-        })
+    /// Notes the dotenv file that `cp EXAMPLE FILE` or `cat EXAMPLE > FILE` makes, which stays private.
+    pub(super) fn note_made_dotenv(&mut self, command: &Command) {
+        let name = command.name().filter(|name| matches!(&**name, "cp" | "cat"));
+        let Some(name) = name.filter(|_| command.form == Form::Simple) else { return };
+        let mut operands: Vec<_> = command.words[1..].iter().map(Arg::of).collect();
+        operands.retain(|arg| !arg.text.starts_with('-'));
+        if name == "cat" {
+            operands.extend(command.redirects.iter().find_map(|redirect| match &redirect.target {
+                Target::Write(word) => Some(Arg::of(word)),
+                _ => None,
+            }));
+        }
+        let inside = |arg| RelPath::within(self.place.workspace, &self.resolve(arg)?);
+        let secrets = self.policy.secrets();
+        if let [from, to] = &operands[..]
+            && inside(from).is_some_and(|from| secrets.is_example(&from))
+            && let Some(to) = inside(to).filter(|to| secrets.is_dotenv(to))
+        {
+            self.made_dotenvs.push(to);
+        }
+    }
+
+    fn is_own_dotenv(&self, path: &RelPath) -> bool {
+        self.made_dotenvs.contains(path)
+            || self.policy.secrets().is_dotenv(path) && (self.place.is_private)(path)
     }
 }

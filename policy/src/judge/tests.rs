@@ -12,7 +12,13 @@ fn judged_under(policy: &Policy, authority: &Authority, text: &str) -> Judgement
     judge(
         policy,
         authority,
-        &Place { workspace, cwd: workspace, home: Path::new("/h"), is_secret: &is_secret },
+        &Place {
+            workspace,
+            cwd: workspace,
+            home: Path::new("/h"),
+            is_secret: &is_secret,
+            is_private: &|_| false,
+        },
         text,
     )
 }

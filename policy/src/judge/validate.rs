@@ -26,7 +26,8 @@ pub fn validate(policy: &Policy, authority: &Authority) -> Result<(), String> {
         // Each is judged with itself alone, or many checks would cost their number squared.
         let alone =
             Authority { role: authority.role.clone(), checks: vec![check.clone()], ..Authority::default() };
-        let refusal = judge(policy, &alone, &Place::nowhere(), check).refusal;
+        let refusal =
+            judge(policy, &alone, &Place::top("/workspace".as_ref(), "/home".as_ref()), check).refusal;
         if let Some(refusal) = refusal.filter(|refusal| !matches!(refusal.next, super::Next::Amend(_))) {
             return Err(format!(
                 "--check `{}` could never run (rule {}). {}",

@@ -33,6 +33,7 @@ pub(super) struct Judge<'a> {
     pub current: usize,
     pub refusal: Option<(Decision, Refusal)>,
     pub sites: Vec<Site>,
+    pub made_dotenvs: Vec<RelPath>,
     /// Every rule that matched, if the caller wants them.
     pub matched: Option<Vec<usize>>,
     /// How many commands so far could have edited.
@@ -72,6 +73,7 @@ impl<'a> Judge<'a> {
             current: 0,
             refusal: None,
             sites: Vec::new(),
+            made_dotenvs: Vec::new(),
             matched: None,
             edits: 0,
             steering: Vec::new(),
@@ -167,6 +169,7 @@ impl<'a> Judge<'a> {
         }
         if let Some(entry) = entry {
             self.current = entry;
+            self.note_made_dotenv(command);
             command.redirects.iter().for_each(|redirect| self.redirect(redirect));
         }
         match &command.form {

@@ -292,6 +292,17 @@ fn json(value: &DeValue) -> Value {
     }
 }
 
+fn check_lend(lend: &Lend) -> Result<(), String> {
+    for pattern in &lend.commands {
+        Pattern::parse(pattern)
+            .map_err(|problem| format!("lend.commands: bad pattern `{pattern}`: {problem}"))?;
+    }
+    if lend.check.is_empty() && !lend.whole_grant && !(lend.commands.is_empty() && lend.roles.is_empty()) {
+        return Ok(());
+    }
+    command_entry(&lend.check).map_err(|problem| format!("lend.check: {problem}"))
+}
+
 /// What the types alone don't catch.
 fn check(entry: &Entry) -> Result<(), String> {
     let (text, key) = (entry.text(), entry.key.join("."));
@@ -304,8 +315,13 @@ fn check(entry: &Entry) -> Result<(), String> {
         ["paths", "readable" | "caches" | "credentials"] => {
             Err(format!("{key}: `{text}` must start with / or ~/"))
         }
-        ["paths", _] | ["secrets", "hide" | "show"] => Glob::parse(text).map(drop).map_err(bad_glob),
-        ["secrets", _] if text.contains('/') => {
+        ["paths", _] | ["secrets", "hide" | "show" | "packages"] => {
+            Glob::parse(text).map(drop).map_err(bad_glob)
+        }
+        ["secrets", _]
+            if text.split('/').any(|name| ["", ".", "..", "**", "~"].contains(&name))
+                && text.contains('/') =>
+        {
             Err(format!("{key}: `{text}` must be a name; paths go in secrets.hide"))
         }
         ["secrets", _] | ["environment", "hide" | "pass"] => expand_braces(text).map(drop).map_err(bad_glob),
@@ -317,8 +333,7 @@ fn check(entry: &Entry) -> Result<(), String> {
         ["roles", _, "allow"] => {
             command_entry(text).map_err(|problem| format!("{key}: bad pattern `{text}`: {problem}"))
         }
-        ["lend"] => command_entry(entry.value["check"].as_str().unwrap_or_default())
-            .map_err(|problem| format!("lend.check: {problem}")),
+        ["lend"] => check_lend(&Lend::deserialize(&entry.value).unwrap_or_default()),
         ["limits", "memory_mb" | "processes" | "request_bytes" | "nesting" | "connections"]
             if entry.value == 0 =>
         {

@@ -63,10 +63,12 @@ impl Merged {
 }
 
 fn unknown_role(entry: &Entry, roles: &BTreeMap<String, Role>) -> Option<Problem> {
-    let name = entry.text();
-    (matches!(entry.path()[..], ["agents", "default_role"] | ["agents", "roles", _])
-        && !roles.contains_key(name))
-    .then(|| {
+    let named = match entry.path()[..] {
+        ["agents", "default_role"] | ["agents", "roles", _] => std::slice::from_ref(&entry.value),
+        ["lend"] => entry.value["roles"].as_array()?,
+        _ => return None,
+    };
+    named.iter().filter_map(Value::as_str).find(|name| !roles.contains_key(*name)).map(|name| {
         Problem::error(
             &entry.origin,
             format!("unknown role `{name}`{}", suggestion(name, roles.keys().map(String::as_str))),
@@ -188,8 +190,8 @@ impl Merger {
 fn tightens(key: &[&str], new: &Value, old: Option<&Value>) -> bool {
     let adds_restriction = matches!(
         key,
-        ["secrets", "hide" | "names" | "key_names"]
-            | ["paths", "protected" | "credentials"]
+        ["secrets", "hide" | "names" | "key_names" | "config_names"]
+            | ["paths", "protected" | "steering" | "credentials"]
             | ["environment", "hide"]
             | ["tools", "deny"]
     );

@@ -18,7 +18,7 @@ fn rule(id: &str, command: &str, decision: &str, more: &str) -> String {
 /// The rule that refuses `text` to a worker with no authority.
 fn refuser(policy: &Policy, text: &str) -> Option<String> {
     let workspace = "/w".as_ref();
-    let place = Place { workspace, cwd: workspace, home: "/h".as_ref(), is_secret: &|_| false };
+    let place = Place::top(workspace, "/h".as_ref());
     judge(policy, &Authority { role: "worker".into(), ..Authority::default() }, &place, text)
         .refusal
         .map(|refusal| refusal.rule)
@@ -131,7 +131,7 @@ fn no_later_layer_lifts_what_the_system_forbids_or_locks() {
 fn a_broad_authorize_rule_lifts_no_narrow_one() {
     let policy = load(&[(Layer::Project, &rule("all", "*", "authorize", ""))]).unwrap();
     let workspace = "/w".as_ref();
-    let place = Place { workspace, cwd: workspace, home: "/h".as_ref(), is_secret: &|_| false };
+    let place = Place::top(workspace, "/h".as_ref());
     let refuser = |role: &str, allow: &str| {
         let authority = Authority { role: role.into(), allow: vec![allow.into()], ..Authority::default() };
         judge(&policy, &authority, &place, "npm ci").refusal.map(|refusal| refusal.rule)

@@ -50,7 +50,7 @@ fn secrets(inspection: &Inspection) -> Finding {
     Finding::degraded(
         "secrets",
         format!(
-            "git tracks these, so `git show` prints them and commands see them as deleted: {}",
+            "git tracks these, so whoever has the repository has them, though commands get stand-ins: {}",
             names.join(", ")
         ),
         "`git rm --cached` each, ignore it, and change the secret, since history keeps it;\n\

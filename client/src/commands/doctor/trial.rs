@@ -91,7 +91,7 @@ impl Trial {
     }
 
     fn copy(&self) -> View {
-        View::Copy { dir: self.root.join("copy") }
+        View::Copy { dir: self.root.join("copy"), top: self.root.join("copy") }
     }
 
     fn run(&self, sandbox: &Sandbox, view: View, plan: &Plan, limits: Limits) -> io::Result<(Exit, String)> {
@@ -109,6 +109,7 @@ impl Trial {
             stdio: [File::open("/dev/null")?.into(), writer.try_clone()?.into(), writer.into()],
             extra_fd: None,
             hidden: Vec::new(),
+            configs: Vec::new(),
             sockets: Vec::new(),
             limits,
         })?;

@@ -19,7 +19,7 @@ use nix::sched::CloneFlags;
 use rustix::process::Signal;
 
 use self::reach::Reach;
-use crate::access::Rules;
+use crate::access::{Right, Rules};
 use crate::error::{Context, Error, Result};
 use crate::exec::Program;
 use crate::keeper::Tier;
@@ -28,7 +28,7 @@ use crate::seccomp::Filter;
 use crate::spec::View;
 use crate::supervisor::Started;
 use crate::wire::Channel;
-use crate::{pattern, privileges, processes, sys, watchdog};
+use crate::{files, pattern, privileges, processes, sys, watchdog};
 
 /// Not the folder that the other tiers use, which has mount points where this one has links.
 pub(crate) const HOME: &str = "linked-home";
@@ -69,7 +69,9 @@ impl Tier for Fallback {
     }
 
     fn launch(&self, (): (), task: &Task, descriptors: &[OwnedFd], _: Option<OwnedFd>) -> Result<Started> {
-        let View::Copy { dir } = &task.view else { return Err(Error::new("an overlay needs namespaces")) };
+        let View::Copy { dir, top } = &task.view else {
+            return Err(Error::new("an overlay needs namespaces"));
+        };
         let mut writable = self.private.to_vec();
         writable.push(dir.canonicalize().cannot(format_args!("open {}", dir.display()))?);
 
@@ -77,7 +79,8 @@ impl Tier for Fallback {
             Reach::new(&self.blueprint, self.hidden.iter().flat_map(|hidden| pattern::expand(hidden)));
         reach.hide(task.hidden.iter().cloned());
         let mut rules = Rules::new(self.blueprint.landlock_abi, true)?;
-        let stand_ins = reach.grant(&mut rules, &writable)?;
+        let stand_ins = reach.grant(&mut rules, &writable, &task.configs)?;
+        rules.allow(files::handle(top).cannot(format_args!("open {}", top.display()))?, Right::List)?;
         rules.allow_reopening(descriptors)?;
 
         // Without a user namespace, the kernel counts all of the user's threads.

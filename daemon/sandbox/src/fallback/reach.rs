@@ -49,26 +49,34 @@ impl<'a> Reach<'a> {
     }
 
     /// Adds the rules, and returns what the broker should serve in place of files that hold tokens.
-    pub fn grant(mut self, rules: &mut Rules, writable: &[PathBuf]) -> Result<Vec<StandIn>> {
+    pub fn grant(
+        mut self,
+        rules: &mut Rules,
+        writable: &[PathBuf],
+        configs: &[PathBuf],
+    ) -> Result<Vec<StandIn>> {
         let exposure = &self.spec.exposure;
         let mut stand_ins = Vec::new();
-        for path in exposure.configs.iter().flat_map(|config| pattern::expand(config)) {
+        for path in
+            exposure.configs.iter().flat_map(|config| pattern::expand(config)).chain(configs.iter().cloned())
+        {
             let (Some(file), Ok(real)) = (sanitize::read(&path), path.canonicalize()) else { continue };
-            let content = without_work_tree(&file.content);
-            if file.changed || content != file.content {
-                stand_ins.push(StandIn { name: path, real: real.clone(), content });
+            if self.holes.iter().any(|hole| *hole != self.spec.exposure.home && real.starts_with(hole)) {
+                continue;
+            } else if file.changed {
+                stand_ins.push(StandIn { name: path, real: real.clone(), content: file.content });
                 self.holes.insert(real);
-            } else if !self.holes.contains(&real) {
+            } else {
                 allow(rules, &real, Right::Read)?;
             }
         }
         // The copy has the rest of the workspace, without its secrets.
-        let git = self.spec.workspace.join(".git");
-        let is_shown = |tree: &&PathBuf| {
-            !tree.starts_with(&self.spec.workspace) || tree.starts_with(&git) || tree.is_file()
-        };
+        let is_shown = |tree: &&PathBuf| !tree.starts_with(&self.spec.workspace) || tree.is_file();
         for tree in exposure.readable.iter().chain(&exposure.caches).filter(is_shown) {
             self.allow_around_holes(rules, tree)?;
+        }
+        for dir in exposure.borrowed.iter().filter_map(|dir| dir.canonicalize().ok()) {
+            allow(rules, &dir, Right::Read)?;
         }
         for (paths, right) in [(KERNEL_FILES, Right::Read), (&["/proc"], Right::List), (&DEVICES, Right::Use)]
         {
@@ -94,12 +102,6 @@ impl<'a> Reach<'a> {
             _ => allow(rules, path, Right::Read),
         }
     }
-}
-
-/// A submodule's configuration names its real work tree. Without that, git takes the copy for it.
-fn without_work_tree(config: &[u8]) -> Vec<u8> {
-    let lines = config.split_inclusive(|&byte| byte == b'\n');
-    lines.filter(|line| !line.trim_ascii_start().starts_with(b"worktree =")).collect::<Vec<_>>().concat()
 }
 
 /// A symlink gets no rule: what it leads to is allowed or not in its own right.

@@ -32,7 +32,7 @@ use crate::seccomp::{self, Action};
 use crate::spec::View;
 use crate::supervisor::Started;
 use crate::wire::Channel;
-use crate::{files, privileges, sys, watchdog};
+use crate::{files, pattern, privileges, sys, watchdog};
 
 pub(crate) struct Namespaces {
     blueprint: Blueprint,
@@ -116,13 +116,11 @@ impl Tier for Namespaces {
         let view = view::mount(&root.top, workspace, &task.view, mount)?;
         let mut screen = self.root.screen(&root);
         screen.add_tree(workspace, Some(&view.top));
-        let git = workspace.join(".git");
-        if let Some(handle) = &view.git {
-            screen.add_tree(&git, Some(handle));
-        }
         screen.hide_patterns(&self.root.hidden)?;
         task.hidden.iter().try_for_each(|path| screen.hide(path))?;
-        screen.sanitize(&self.root.configs)?;
+        screen.sanitize(
+            self.root.configs.iter().flat_map(|config| pattern::expand(config)).chain(task.configs.clone()),
+        )?;
         for (socket, seen_at) in &task.sockets {
             rules.allow(sockets::lend(&root.top, socket, seen_at)?, Right::Connect)?;
         }

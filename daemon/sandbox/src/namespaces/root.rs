@@ -12,7 +12,7 @@ use rustix::mount::{FsPickFlags, MountAttrFlags, MountPropagationFlags, UnmountF
 use super::mounts::{self, DEVICE, READ_ONLY, WRITABLE};
 use super::screen::{Blanks, Screen};
 use crate::error::{Context, Error, Kind as ErrorKind, Result};
-use crate::spec::{DEVICES, SandboxSpec};
+use crate::spec::{DEVICES, SandboxSpec, borrowed_path};
 use crate::{files, pattern, sanitize};
 
 /// Each private temporary folder, and its name in the scratch folder.
@@ -229,6 +229,7 @@ fn plan(spec: &SandboxSpec) -> BTreeMap<PathBuf, (Kind, PathBuf)> {
             paths.iter().filter(|path| !path.starts_with(&spec.workspace) && !path.starts_with("/sys"));
         plan.extend(outside.map(|path| (path.clone(), (kind, path.clone()))));
     }
+    plan.extend(spec.exposure.borrowed.iter().map(|dir| (borrowed_path(dir), (Kind::ReadOnly, dir.clone()))));
     plan.insert(spec.exposure.home.clone(), (Kind::Home, spec.scratch.join("home")));
     plan.extend(TEMPORARY.map(|(path, name)| (path.into(), (Kind::Temporary, spec.scratch.join(name)))));
     plan

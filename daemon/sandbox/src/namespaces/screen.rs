@@ -86,9 +86,9 @@ impl<'a> Screen<'a> {
     }
 
     /// Mounts a copy without tokens over each file that has some.
-    pub fn sanitize(&self, patterns: &[PathBuf]) -> Result<()> {
+    pub fn sanitize(&self, paths: impl Iterator<Item = PathBuf>) -> Result<()> {
         let mut copies = 0;
-        for path in patterns.iter().flat_map(|config| pattern::expand(config)) {
+        for path in paths {
             let Some(file) = sanitize::read(&path).filter(|file| file.changed) else { continue };
             let folder = self.blanks.folder.join("copies");
             if copies == 0 {

@@ -31,7 +31,7 @@ impl HostSockets {
                 || TEMPORARY.iter().any(|(folder, _)| tree.starts_with(folder))
         };
         let shown = spec.exposure.readable.iter().chain(&spec.exposure.caches).cloned();
-        let trees: Vec<_> = shown.chain([spec.workspace.join(".git")]).filter(is_open).collect();
+        let trees: Vec<_> = shown.filter(is_open).collect();
         (spec.tier == crate::Confinement::Namespaces && !trees.is_empty()).then_some(Self { trees })
     }
 

@@ -1,12 +1,9 @@
 //! Mounts a command's view at the workspace's path.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::io::Errno;
-
-use super::mounts::{self, READ_ONLY, WRITABLE};
+use super::mounts::{self, WRITABLE};
 use super::root::stale;
 use crate::error::{Context, Kind, Result};
 use crate::files;
@@ -14,8 +11,6 @@ use crate::spec::View;
 
 pub(super) struct Mounted {
     pub top: OwnedFd,
-    /// The real `.git`, read-only.
-    pub git: Option<OwnedFd>,
     /// The detached overlay of which `top` is a twin.
     pub original: Option<OwnedFd>,
 }
@@ -52,29 +47,10 @@ pub(super) fn mount(
                 }
             }
         }
-        View::Copy { dir } => {
+        View::Copy { dir, .. } => {
             mounts::clone_tree(dir, WRITABLE).cannot(format_args!("mount {}", dir.display()))?
         }
     };
     mounts::attach(&top, point).cannot("attach the view")?;
-    let git = protect_git(&top, &workspace.join(".git")).cannot("make .git read-only")?;
-    Ok(Mounted { top, git, original })
-}
-
-fn protect_git(view: &OwnedFd, real: &Path) -> io::Result<Option<OwnedFd>> {
-    match files::handle_beneath(view, Path::new(".git")) {
-        // A linked worktree's `.git` is a file, which cannot be mounted on a folder.
-        Ok(point) => match real.metadata() {
-            Ok(metadata) if metadata.is_dir() || !files::path_of(&point).is_dir() => {
-                mounts::bind(real, point, READ_ONLY).map(Some)
-            }
-            Ok(_) => {
-                mounts::bind(real, files::make_mount_point(view, Path::new(".git"))?, READ_ONLY).map(Some)
-            }
-            Err(_) => Ok(None),
-        },
-        // A symlink leads to a folder that is exposed read-only, or to none.
-        Err(Errno::NOENT | Errno::LOOP) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+    Ok(Mounted { top, original })
 }

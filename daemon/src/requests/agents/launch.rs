@@ -135,7 +135,10 @@ impl Session<'_> {
     /// Opens a grant that the shim can use.
     pub(super) fn open(&self, spec: GrantSpec, caller: &Caller) -> Result<Arc<Grant>> {
         let opened = grant::open(self.gate, spec, caller)?;
-        self.keep_token(&opened.grant, &opened.token).map(|()| opened.grant)
+        self.keep_token(&opened.grant, &opened.token)?;
+        let grant = opened.grant.clone();
+        self.opened.get_or_init(|| opened);
+        Ok(grant)
     }
 
     pub(super) fn keep_token(&self, grant: &Grant, token: &str) -> Result<()> {

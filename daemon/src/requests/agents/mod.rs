@@ -6,6 +6,8 @@ mod origin;
 mod report;
 mod tools;
 
+use std::cell::OnceCell;
+
 use portero_ledger::{Entry, Kind};
 use portero_policy::Policy;
 use portero_protocol::agent::{Act, AgentRequest, Decision, Event};
@@ -13,6 +15,7 @@ use portero_protocol::{Caller, Done};
 
 use crate::error::Result;
 use crate::gate::Gate;
+use crate::requests::grant::Opened;
 use crate::workspace;
 use bind::Subagent;
 
@@ -23,12 +26,20 @@ struct Session<'a> {
     caller: &'a Caller,
     runtime: &'a str,
     id: &'a str,
+    opened: &'a OnceCell<Opened>,
 }
 
 const PASS: Decision = Decision::Pass {};
 
-pub fn serve(gate: &Gate, request: AgentRequest, caller: &Caller) -> Result<Done> {
-    let session = Session { gate, caller, runtime: &request.runtime, id: &request.session };
+/// `opened` gets the grant that a launch has made.
+pub fn serve(
+    gate: &Gate,
+    request: AgentRequest,
+    caller: &Caller,
+    opened: &mut Option<Opened>,
+) -> Result<Done> {
+    let made = OnceCell::new();
+    let session = Session { gate, caller, runtime: &request.runtime, id: &request.session, opened: &made };
     let decision = match request.event {
         Event::Launch(launch) => session.launch(launch)?,
         Event::Launched { call, agent } => session.launched(&call, agent).map(|()| PASS)?,
@@ -45,6 +56,7 @@ pub fn serve(gate: &Gate, request: AgentRequest, caller: &Caller) -> Result<Done
             }
         }
     };
+    *opened = made.into_inner();
     Ok(Done::data(&decision))
 }
 

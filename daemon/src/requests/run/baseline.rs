@@ -6,29 +6,41 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use portero_policy::delegation::history::Request;
-use portero_policy::{Verdict, shell};
+use portero_policy::{RelPath, Verdict, encode, shell};
 use portero_protocol::Connection;
 use portero_tree::{Node, Root, disk, lock};
 
 use crate::error::{Context, Error, Result};
 use crate::exec::{Launch, Loan};
-use crate::git;
 use crate::grant::BaselineStamp;
 use crate::requests::context::RequestContext;
 use crate::view::View;
 use crate::workspace::Changed;
 
-/// Git runs confined, because the workspace can configure it, and with an index of its own. Ignored files,
-/// such as installed dependencies, stay as they are.
+/// Takes the revision, and then each repository's work tree. Git runs confined, because the workspace can configure
+/// it, and on its private directory. Ignored files, such as installed dependencies, stay as they are.
 const CHECK_OUT: &str = r#"set -euo pipefail
-commit=$(git rev-parse --quiet --verify --end-of-options "$revision^{commit}") ||
-    { echo "git knows no commit $revision" >&2; exit 1; }
-GIT_INDEX_FILE=$(mktemp -u); export GIT_INDEX_FILE
-trap 'rm -f "$GIT_INDEX_FILE"' EXIT
-git -c core.splitIndex=false read-tree "$commit"
-git clean -fdq
-git update-index -q --refresh || true
-git diff-files -z --name-only --relative --ignore-submodules | git checkout-index -f -z --stdin
+revision=$1 known=; shift
+for top; do
+    cd "$workspace/$top"
+    unset GIT_DIR GIT_WORK_TREE
+    if [[ -e .git ]]; then
+        find_commit() { git rev-parse --quiet --verify --end-of-options "$1^{commit}"; }
+    else
+        export GIT_DIR=$PWD/.jj/repo/store/git GIT_WORK_TREE=$PWD
+        find_commit() { jj log --ignore-working-copy --no-graph -T commit_id -r "${1/#HEAD/@-}" 2>/dev/null; }
+    fi
+    if commit=$(find_commit "$revision"); then known=1; else commit=$(find_commit HEAD) || continue; fi
+    [[ -e .git ]] || git read-tree "$commit"
+    git clean -fdq -e .jj
+    git update-index -q --refresh || true
+    if [[ $(git rev-parse --show-prefix) ]]; then
+        git restore --source="$commit" --staged --worktree --no-recurse-submodules -- .
+    else
+        git read-tree --reset -u --no-recurse-submodules "$commit"
+    fi
+done
+[[ $known ]] || { echo "git knows no commit $revision" >&2; exit 1; }
 "#;
 
 /// Brings `view` to the baseline commit, unless nothing has changed since it last was. Returns false if
@@ -47,18 +59,26 @@ pub fn prepare(
     let mut session =
         view.open(&context.snapshot, &context.snapshot.secrets).cannot("open the baseline's view")?;
     let revision = context.compiled.authority().baseline.as_deref().unwrap_or("HEAD");
-    let log = git::folder_of(context.root()).and_then(|git| git.join("logs/HEAD").metadata().ok());
+    let git = context.snapshot.secrets.git.as_ref();
     let wanted = Some(BaselineStamp {
         name: revision.into(),
-        head_moves: log.map(|log| log.len()),
+        git: git.map(|git| git.dir.to_path_buf()),
         view_revision: session.revision(),
         probes: files.clone(),
     });
     if *ready == wanted {
         return Ok(true);
     }
-    let top = portero_policy::encode(context.root().as_os_str());
-    let text = format!("cd {} || exit; revision={}\n{CHECK_OUT}", shell::quote(&top), shell::quote(revision));
+    let mut tops: Vec<_> = git.iter().flat_map(|git| &git.facts.tops).filter_map(RelPath::folder).collect();
+    tops.sort();
+    // Submodules and other repositories inside one stay as they are.
+    tops.dedup_by(|inner, outer| inner.starts_with(outer));
+    let words: Vec<_> = [revision.into()]
+        .into_iter()
+        .chain(tops.iter().map(|top| format!("./{}", encode(top.as_os_str()))))
+        .collect();
+    let root = encode(context.root().as_os_str());
+    let text = format!("workspace={}; set -- {}\n{CHECK_OUT}", shell::quote(&root), shell::join(&words));
     let (mut complaints, stdio) = quiet_streams().cannot("check out the baseline")?;
     let launch = Launch { text: &text, judgement: None, loan: &Loan::default(), stdio: &stdio, ..*like };
     let Some(ended) = launch.run(&*session, client)? else { return Ok(false) };
@@ -95,6 +115,7 @@ pub fn prepare(
         for secret in found.changes.extract_if(.., is_secret) {
             let _ = fs::remove_file(Root::open(&tree)?.locate(&secret.path)?.path);
         }
+        found.unchanged.retain(|path| !rules.is_secret(path, None));
         session.keep(&found, true, &Changed::default(), &context.snapshot)
     })();
     *ready = wanted.filter(|_| matches!(filled, Ok(true)));

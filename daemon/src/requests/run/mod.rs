@@ -3,6 +3,7 @@
 mod baseline;
 mod network;
 mod record;
+mod screen;
 mod settle;
 mod start;
 mod verifier;
@@ -15,7 +16,7 @@ use portero_protocol::{Caller, Command, Connection, Done, Mode, Reply};
 
 use super::context::RequestContext;
 use super::{edits, private};
-use crate::changes::{Origin, decide};
+use crate::changes::{GitEffects, Origin, Rules, decide};
 use crate::error::{Context, Error, Result};
 use crate::exec::Cut;
 use record::{Outcome, RunRecord};
@@ -56,6 +57,7 @@ pub fn run(
         return context.deny(None, &request.text, &refusal.into());
     }
     edits::settle_finished(context.gate, &context.grant)?;
+    context.prepare_git(Some(client))?;
     let here = run_recorded(context, request, &judgement, request.mode == Mode::Baseline, client)?;
     if here.facts.verdict == Verdict::Ran {
         private::follow_ignore_rules(context);
@@ -109,7 +111,8 @@ fn transact(
     }
 
     // Read what it left, and what others changed meanwhile.
-    let mut found = match session.classify(&context.rules(), limits.disk_bytes()) {
+    let rules = Rules { made_dotenvs: &judgement.made_dotenvs, ..context.rules() };
+    let mut found = match session.classify(&rules, limits.disk_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
             record.note_cut(context, Cut::disk_limit(limits.disk_mb));
             return Ok(Outcome::Unrecorded);
@@ -123,7 +126,17 @@ fn transact(
     }
     let mut meanwhile = feed.take();
     meanwhile.paths.extend(found.stale.iter().cloned());
-    if is_verifier {
+    let git = GitEffects::new(&found, session.tree(), &rules);
+    let (moved_ref, lost_settings) = (git.moved_ref(), git.lost_settings());
+    let discards = if is_verifier || judgement.is_plain() { Vec::new() } else { git.discards() };
+    context.notes.extend(settle::announce_lost_settings(&lost_settings));
+    if let (true, Some(moved)) = (is_verifier, &moved_ref) {
+        // Its files may stand for a stash or a branch that the next command would not find.
+        context
+            .notes
+            .push(format!("{} {}. Your copy is as it was before this command.", moved.path, moved.reason));
+        return Ok(Outcome::Unrecorded);
+    } else if is_verifier {
         verifier::note_edits(context, record, judgement, &found, &before);
         settle::keep(context, session, &found, &meanwhile);
         return Ok(Outcome::Unrecorded);
@@ -132,10 +145,12 @@ fn transact(
     // Land all of its changes, or hold them all.
     record.note_changes(&found);
     let mut outcome = Outcome::Unrecorded;
-    if !found.changes.is_empty() {
+    let through_git: Vec<_> = moved_ref.into_iter().chain(discards).collect();
+    if !found.changes.is_empty() || !through_git.is_empty() {
         let spent_check = context.spent_check()?;
         let origin = Origin::Command {
             tree: session.tree(),
+            through_git: &through_git,
             meanwhile: &meanwhile,
             spent_check: spent_check.as_deref(),
         };
@@ -155,7 +170,10 @@ fn transact(
 }
 
 /// Gets ready for the grant's next command, whose own attempt reports any error.
-pub fn prepare_next(context: &RequestContext<'_>) {
+pub fn prepare_next(context: &mut RequestContext<'_>) {
+    if context.grant.is_lasting() && context.prepare_git(None).is_err() {
+        return;
+    }
     let (gate, resources) = (context.gate, &context.grant.resources);
     if !context.grant.is_lasting() {
         resources.drop_views();

@@ -55,8 +55,7 @@ fn needs_network(context: &RequestContext<'_>, judgement: &Judgement) -> bool {
         allow: vec!["*".into()],
         ..Authority::default()
     };
-    let place =
-        Place { workspace: context.root(), cwd: &context.cwd, home: context.root(), is_secret: &|_| false };
+    let place = Place { cwd: &context.cwd, ..Place::top(context.root(), context.root()) };
     let granted = judgement.commands.iter().filter(|judged| judged.origin == "grant");
     let mut judged = granted.flat_map(|judged| judge(&context.policy, &bare, &place, &judged.text).commands);
     judged.any(|judged| matches!(judged.rule.as_str(), "install" | "migrate"))

@@ -107,6 +107,15 @@ pub fn hold(
     Ok(())
 }
 
+pub fn announce_lost_settings(paths: &[RelPath]) -> Option<String> {
+    (!paths.is_empty()).then(|| {
+        format!(
+            "each command gets a throw-away copy of the repository, so the change to {} went nowhere",
+            list(paths)
+        )
+    })
+}
+
 /// Names the changes that stay private although the worker may have meant them to land.
 pub fn announce_private(context: &mut RequestContext<'_>, found: &ChangeSet, tree: &Path) {
     let surface = &context.compiled.surface;
@@ -118,6 +127,14 @@ pub fn announce_private(context: &mut RequestContext<'_>, found: &ChangeSet, tre
     };
     let unlanded: BTreeSet<_> =
         found.shadowed.iter().chain(found.generated.iter().filter(is_meant)).collect();
+    let mut dotenvs = found
+        .private
+        .iter()
+        .filter(|path| context.policy.secrets().is_dotenv(path) && !unlanded.contains(path))
+        .peekable();
+    if dotenvs.peek().is_some() {
+        context.notes.push(format!("{} is private to your grant, and never lands", list(dotenvs)));
+    }
     if !unlanded.is_empty() {
         let unlanded = list(unlanded);
         context.notes.push(format!(

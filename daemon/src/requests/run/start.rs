@@ -9,7 +9,7 @@ use portero_store::GrantState;
 use portero_tree::PathChange;
 
 use super::record::RunRecord;
-use super::{RunRequest, baseline, network};
+use super::{RunRequest, baseline, network, screen};
 use crate::error::{Context, Result};
 use crate::exec::{Cut, Ended, Launch, Loan};
 use crate::requests::context::RequestContext;
@@ -35,10 +35,7 @@ pub fn run_confined(
     record: &mut RunRecord,
     client: &mut Connection,
 ) -> Result<Finished> {
-    let check = judgement.only_check.and_then(|index| context.compiled.authority().checks.get(index));
-    let loan = check
-        .map(|check| Loan::for_check(check, &context.policy, context.root(), request.caller))
-        .unwrap_or_default();
+    let loan = Loan::of(&judgement.lends, &context.policy, context.root(), request.caller);
     let feed = context.grant.workspace.subscribe();
     // Each failure to mount lowers the tier, so this ends.
     let (mut session, before, mut ended) = loop {
@@ -77,6 +74,7 @@ fn attempt(
             context.cancel.is_stopping().then_some("the daemon was stopped")
         }
     };
+    let screened = screen::on_host(context, &confined, client)?;
     let launch = Launch {
         needs: context.needs(),
         tier,
@@ -88,6 +86,7 @@ fn attempt(
         judgement: Some(judgement),
         checks: &context.compiled.authority().checks,
         loan,
+        screened: &screened,
         stdio: &request.stdio,
         timeout: request.timeout_ms.map_or(longest, |asked| Duration::from_millis(asked).min(longest)),
         network: &sandboxes.network,
@@ -146,6 +145,10 @@ fn note_end(
     if ended.checks.iter().any(|check| check.exit_code != 0) && withheld.peek().is_some() {
         notes.push(format!("withheld from this check as secrets: {}", list(withheld)));
     }
+    let has_failed = ended.exit.code != 0 || ended.checks.iter().any(|check| check.exit_code != 0);
+    if has_failed && ended.cut.is_none() && !judgement.is_plain() {
+        notes.extend(note_stand_ins(context, judgement, loan));
+    }
     if !ended.outside.is_empty() {
         let outside = list(ended.outside.iter().map(|path| portero_policy::visible(path)));
         notes.push(format!(
@@ -160,4 +163,24 @@ fn note_end(
     record.facts.checks = ended.checks;
     record.outside = ended.outside;
     ended.cut
+}
+
+/// Tells a failing command that it may have loaded placeholders.
+fn note_stand_ins(context: &RequestContext<'_>, judgement: &Judgement, loan: &Loan) -> Option<String> {
+    let view = context.grant.resources.used_view();
+    let is_replaced = |path: &RelPath| {
+        loan.files.contains(path)
+            || judgement.made_dotenvs.contains(path)
+            || view.as_ref().is_some_and(|view| view.keeps(path))
+    };
+    let stand_ins = context.snapshot.secrets.stand_ins().iter();
+    let mut paths =
+        stand_ins.filter(|(path, one)| one.is_dotenv && !is_replaced(path)).map(|(path, _)| path).peekable();
+    paths.peek()?;
+    Some(format!(
+        "programs get a stand-in for {}, with placeholders for its secrets. If that is why this failed, copy its \
+         example to that name and set test values there, which stays private. For the real values, the user must lend \
+         the file with [[lend]] in the policy.",
+        list(paths)
+    ))
 }

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use portero_policy::delegation::doc;
-use portero_policy::{Policy, RelPath, SecretName, holds_private_key};
+use portero_policy::{Policy, RelPath, SecretName};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
@@ -27,7 +27,7 @@ const MAX_FILTERED: u64 = 16 << 20;
 pub struct ReadScope {
     pub workspace: Arc<Workspace>,
     pub policy: Arc<Policy>,
-    pub home: PathBuf,
+    pub git: git::Environment,
     /// What the grant's view keeps.
     pub private: Option<Arc<Private>>,
     secrets: Arc<Secrets>,
@@ -89,14 +89,13 @@ impl ReadScope {
         Ok(Self {
             workspace: context.grant.workspace.clone(),
             policy: context.policy.clone(),
-            home: context.compiled.home.clone(),
+            git: context.compiled.git.clone(),
             private: private.cannot("look at the grant's private files")?.flatten().map(Arc::new),
             secrets: context.snapshot.secrets.clone(),
             skills: context.skill_paths(),
             gate: [&home.state, &home.audit].iter().filter_map(|dir| dir.canonicalize().ok()).collect(),
             cut_at_log: doc.map(|doc| (doc.clone(), inode(context.root().join(doc)))),
-            git_config: git::folder_of(context.root())
-                .and_then(|git| inode(git::common_folder(&git).join("config"))),
+            git_config: git::Repository::at(context.root()).and_then(|git| inode(git.common.join("config"))),
             secret_inodes: OnceLock::new(),
         })
     }
@@ -178,6 +177,8 @@ impl ReadScope {
         let is_named =
             || entry.kind != FileType::Directory && self.policy.secret_name(&entry.path) == SecretName::Yes;
         match skill {
+            None if self.secrets.sanitized(&entry.path).is_some() => false,
+            None if entry.private && self.policy.secrets().is_dotenv(&entry.path) => false,
             None => self.secrets.paths().contains(&entry.path) || (!entry.private && is_named()),
             Some(top) => {
                 let full = top.join(&entry.path);
@@ -194,19 +195,26 @@ impl ReadScope {
     fn secret_inodes(&self) -> &[u64] {
         self.secret_inodes.get_or_init(|| {
             let inside = self.secrets.paths().iter().map(|path| self.workspace.root.join(path));
-            let files = inside.chain(crate::host::credential_files(&self.policy, &self.home));
+            let files = inside.chain(crate::host::credential_files(&self.policy, &self.git.home));
             files.filter_map(|file| Some(file.metadata().ok()?.ino())).collect()
         })
     }
 
     pub fn content(&self, skill: Option<&Path>, folder: &Folder, entry: &Entry) -> Result<Content, Unseen> {
+        if skill.is_none() && !entry.private {
+            if let Some(content) = self.secrets.sanitized(&entry.path) {
+                return Ok(Content::Filtered(content.into()));
+            } else if self.secrets.is_git_store(&entry.path) {
+                return Err(Unseen::Secret);
+            }
+        }
         let mut file = folder.open(entry)?;
         let in_git = folder.path.iter().any(|name| name.as_bytes().ends_with(b".git"));
         if in_git && self.secret_inodes().contains(&entry.inode) {
             return Err(Unseen::Secret);
         }
-        if !entry.private && self.policy.secret_name(&entry.path) == SecretName::IfPrivateKey {
-            if holds_private_key(&head(&file)?) {
+        if !entry.private && self.policy.secret_name(&entry.path) == SecretName::ByContent {
+            if self.policy.secrets().holds_secret(&entry.path, &head(&file)?) {
                 return Err(Unseen::Secret);
             }
             file.rewind()?;

@@ -10,7 +10,7 @@ use rustix::fs::FileType;
 
 use super::scope::{Found, ReadScope};
 use super::tree::{Entry, Folder};
-use crate::git::Ignores;
+use crate::git::{Ignores, is_metadata_name};
 use portero_tree::is_staging_name;
 use portero_tree::lock;
 
@@ -51,7 +51,7 @@ pub fn walk<V: Visitor>(
     visitor: impl Fn() -> V + Sync,
 ) -> io::Result<bool> {
     let top = &start.folder.path;
-    let is_ignored = || scope.workspace.ignores(&scope.policy, &scope.home).is_ignored(top, true);
+    let is_ignored = || scope.workspace.ignores(&scope.policy, &scope.git).is_ignored(top, true);
     let walk = Walk {
         scope,
         skill: start.skill.as_deref(),
@@ -86,7 +86,7 @@ impl Drop for Busy<'_> {
 
 impl Walk<'_> {
     fn work(&self, mut visitor: impl Visitor) {
-        let mut ignores = self.scope.workspace.ignores(&self.scope.policy, &self.scope.home);
+        let mut ignores = self.scope.workspace.ignores(&self.scope.policy, &self.scope.git);
         while let Some((job, _busy)) = self.next() {
             match job {
                 _ if self.stopped.load(Ordering::Relaxed) => {}
@@ -139,7 +139,7 @@ impl Walk<'_> {
 
     fn shows(&self, entry: &Entry, ignores: &mut Ignores) -> bool {
         let name = entry.path.name();
-        if name == ".git" || is_staging_name(name) || self.scope.hides(self.skill, entry) {
+        if is_metadata_name(name) || is_staging_name(name) || self.scope.hides(self.skill, entry) {
             return false;
         }
         // An index that cannot be read is no reason to miss a tracked file.

@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File, FileTimes, Metadata};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +15,6 @@ use portero_tree::disk::{self, Unlocked, make_parents};
 use portero_tree::{Next, Root, Scratch, ScratchDir, is_staging_name, walk};
 
 use super::relocate::Relocation;
-use crate::git;
 use crate::view::kept::{Kept, has_changed_since};
 use crate::workspace::{Changed, Feed, Secrets, Workspace};
 
@@ -70,6 +68,8 @@ impl Touch {
 pub struct Mirror {
     pub holder: Arc<Scratch>,
     pub dir: PathBuf,
+    /// Stands for the top of the work tree, which may lie above the workspace.
+    pub top: PathBuf,
     source: PathBuf,
     /// Commands use it at its own path.
     in_place: bool,
@@ -81,14 +81,22 @@ pub struct Mirror {
 
 impl Mirror {
     /// An empty one, which the first `sync` fills.
-    pub fn new(workspace: &Workspace, scratch: &ScratchDir, in_place: bool) -> io::Result<Self> {
+    pub fn new(
+        workspace: &Workspace,
+        secrets: &Secrets,
+        scratch: &ScratchDir,
+        in_place: bool,
+    ) -> io::Result<Self> {
         let holder = scratch.make_dir()?;
-        let dir = holder.join(workspace.root.file_name().unwrap_or_default());
-        fs::create_dir(&dir)?;
+        let place = secrets.git.as_ref().map(|git| git.facts.place.clone()).unwrap_or_default();
+        let name = workspace.root.ancestors().nth(place.iter().count()).and_then(Path::file_name);
+        let top = holder.join(name.unwrap_or("top".as_ref()));
+        let dir = top.iter().chain(&*place).collect();
+        fs::create_dir_all(&dir)?;
         let (holder, source, feed) = (holder.into(), workspace.root.clone(), workspace.subscribe());
         feed.add(&Changed::unknown());
         let (entries, secrets, scratch) = (Stamps::new(), Arc::default(), scratch.clone());
-        Ok(Self { holder, dir, source, in_place, entries, feed, secrets, scratch })
+        Ok(Self { holder, dir, top, source, in_place, entries, feed, secrets, scratch })
     }
 
     /// Has the next `sync` compare everything.
@@ -105,6 +113,11 @@ impl Mirror {
     ) -> io::Result<()> {
         let mut changed = self.feed.take();
         redo.extend(secrets.paths().symmetric_difference(self.secrets.paths()).cloned());
+        if changed.unknown || !Arc::ptr_eq(secrets, &self.secrets) {
+            for each in [secrets, &self.secrets] {
+                redo.extend(each.stand_ins().keys().chain(each.git_tops()).cloned());
+            }
+        }
         self.secrets = secrets.clone();
         // An edit through one name of a file raises no event for its other names.
         let has_more_names = |path: &RelPath| {
@@ -274,8 +287,17 @@ impl Sync<'_> {
         Ok(())
     }
 
+    /// Where the view's version of `path` is, if it has one that is no stand-in.
+    fn source_of(&self, path: &RelPath) -> Option<PathBuf> {
+        match self.secrets.git_top(path) {
+            _ if self.secrets.hides(path) || is_staging_name(path.name()) => None,
+            Some(_) => Some(self.secrets.git.as_ref()?.dir.join(path)),
+            None => Some(self.source.join(path)),
+        }
+    }
+
     fn folder(&mut self, folder: &RelPath, entries: &mut Stamps) -> io::Result<()> {
-        let listed = fs::read_dir(self.source.join(folder)).into_iter().flatten().flatten();
+        let listed = self.source_of(folder).into_iter().flat_map(fs::read_dir).flatten().flatten();
         let mut names: BTreeSet<Box<OsStr>> = listed.map(|entry| entry.file_name().into()).collect();
         names.extend(entries.keys().cloned());
         names.iter().try_for_each(|name| self.entry(&folder.child(name), entries))
@@ -285,16 +307,18 @@ impl Sync<'_> {
         if self.kept.holds(path) {
             return Ok(());
         }
-        let (from, to) = (self.source.join(path), self.copy.join(path));
-        let is_shown = !self.secrets.hides(path) && !is_staging_name(path.name());
-        let meta = from
-            .symlink_metadata()
-            .ok()
-            .filter(|meta| is_shown && (meta.is_dir() || meta.is_file() || meta.is_symlink()));
-        let is_git = path.as_os_str() == ".git";
-        let is_folder = !is_git && meta.as_ref().is_some_and(Metadata::is_dir);
+        if let Some(stand_in) = self.secrets.stand_ins().get(path) {
+            return self.stand_in(path, &stand_in.content, entries);
+        }
+        let (from, to) = (self.source_of(path).unwrap_or_default(), self.copy.join(path));
+        let meta =
+            from.symlink_metadata().ok().filter(|meta| meta.is_dir() || meta.is_file() || meta.is_symlink());
+        let is_folder = meta.as_ref().is_some_and(Metadata::is_dir);
+        // A git layer's file never changes, though each later layer gives it a new name and so a new change time.
+        let is_git = self.secrets.git_top(path).is_some();
+        let source_stamp = |meta: &Metadata| if is_git { content_stamp(meta).into() } else { stamp(meta) };
         let mut entry = entries.remove(path.name()).unwrap_or_default();
-        if !is_folder && meta.as_ref().is_some_and(|meta| entry.source == stamp(meta)) {
+        if !is_folder && meta.as_ref().is_some_and(|meta| entry.source == source_stamp(meta)) {
             entries.insert(path.name().into(), entry);
             return Ok(());
         }
@@ -309,16 +333,12 @@ impl Sync<'_> {
             disk::imitate(&to, &meta)?;
         } else {
             // A file written within this tick could change again and keep its stamp.
-            entry.source = if changed_at(&meta) < clock::file_time() { stamp(&meta) } else { 0 };
-            entry.base = if meta.is_file() { content_stamp(&meta) } else { 0 };
+            entry.source =
+                if is_git || changed_at(&meta) < clock::file_time() { source_stamp(&meta) } else { 0 };
+            entry.base = if meta.is_file() && !is_git { content_stamp(&meta) } else { 0 };
             self.wrote = true;
             let relocation = self.in_place.then_some(Relocation { workspace: self.source, copy: self.copy });
-            let copied = if is_git {
-                self.point_at_git(&from, &to, &meta)
-            } else {
-                copy_entry(&from, &to, &meta, relocation.as_ref())
-            };
-            match copied {
+            match copy_entry(&from, &to, &meta, relocation.as_ref()) {
                 Err(error) if disk::is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
                     return disk::remove(&to);
                 }
@@ -330,16 +350,16 @@ impl Sync<'_> {
         Ok(())
     }
 
-    /// Git's own files stay where they are, read-only.
-    fn point_at_git(&self, from: &Path, to: &Path, meta: &Metadata) -> io::Result<()> {
-        match (self.in_place, meta.is_dir(), git::folder_of(self.source)) {
-            (false, true, _) => fs::create_dir(to),
-            (true, false, Some(git)) => {
-                fs::write(to, [b"gitdir: ", git.as_os_str().as_bytes(), b"\n"].concat())
-            }
-            (true, _, _) => symlink(from, to),
-            (false, false, _) => copy_entry(from, to, meta, None),
+    fn stand_in(&mut self, path: &RelPath, content: &[u8], entries: &mut Stamps) -> io::Result<()> {
+        let (to, source) =
+            (self.copy.join(path), BuildHasherDefault::<DefaultHasher>::new().hash_one(content) | 1);
+        if entries.get(path.name()).is_none_or(|entry| entry.source != source) {
+            self.scratch.discard(&to).and_then(|()| fs::write(&to, content))?;
+            self.wrote = true;
+            let own = stamp(&to.symlink_metadata()?);
+            entries.insert(path.name().into(), FileStamps { source, own, ..FileStamps::default() });
         }
+        Ok(())
     }
 }
 

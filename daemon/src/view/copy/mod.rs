@@ -83,7 +83,7 @@ impl CopyView {
         let mut copy = state
             .idle
             .pop()
-            .map_or_else(|| Mirror::new(&self.workspace, &self.scratch, self.in_place), Ok)?;
+            .map_or_else(|| Mirror::new(&self.workspace, secrets, &self.scratch, self.in_place), Ok)?;
         copy.reset();
         copy.sync(secrets, &Kept::default(), BTreeSet::new())?;
         if let Some(busy) = &state.current {
@@ -136,6 +136,10 @@ impl View for CopyView {
 
     fn keeps_anything(&self) -> bool {
         !lock(&self.state).tracker.kept.tops.is_empty()
+    }
+
+    fn keeps(&self, path: &RelPath) -> bool {
+        lock(&self.state).tracker.kept.tops.contains_key(path)
     }
 
     fn edits(&self) -> Vec<PathChange> {

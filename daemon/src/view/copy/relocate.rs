@@ -20,11 +20,20 @@ pub struct Relocation<'a> {
 
 impl Relocation<'_> {
     pub fn link(&self, target: PathBuf) -> PathBuf {
+        if let Ok(real) = target.strip_prefix(portero_sandbox::BORROWED) {
+            return Path::new("/").join(real);
+        }
         target.strip_prefix(self.workspace).map(|rest| self.copy.join(rest)).unwrap_or(target)
     }
 
     /// What the copy of a workspace's file should hold, if that differs from the original.
     pub fn content(&self, file: &Path, meta: &Metadata) -> io::Result<Option<Vec<u8>>> {
+        if file.ends_with("objects/info/alternates")
+            && let Some(line) = disk::read_small(file)
+            && let Some(real) = line.strip_prefix(portero_sandbox::BORROWED.as_bytes())
+        {
+            return Ok(Some(real.into()));
+        }
         if meta.len() > LARGEST || !is_written_by_an_installer(file) {
             return Ok(None);
         }

@@ -122,7 +122,8 @@ impl Session for CopySession {
     }
 
     fn for_sandbox(&self) -> io::Result<(portero_sandbox::View, Option<OwnedFd>)> {
-        Ok((portero_sandbox::View::Copy { dir: self.tree.clone() }, None))
+        let top = self.copy.as_ref().map_or(&self.tree, |copy| &copy.top).clone();
+        Ok((portero_sandbox::View::Copy { dir: self.tree.clone(), top }, None))
     }
 
     fn exceeds(&self, limit: u64, elsewhere: u64) -> bool {

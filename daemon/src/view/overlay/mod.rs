@@ -1,5 +1,5 @@
-//! A view that is an overlayfs mount: the workspace, a mask for its secrets, the grant's private layer, and
-//! one upper layer for each command.
+//! A view that is an overlayfs mount: the workspace, a mask for its secrets, the private git directories, the
+//! grant's private layer, and one upper layer for each command.
 
 mod stack;
 
@@ -156,8 +156,9 @@ impl View for OverlayView {
     ) -> io::Result<Box<dyn Session>> {
         let (root, mut state) = (&self.workspace.root, lock(&self.state));
         self.catch_up(&mut state, &snapshot.root, snapshot.time)?;
+        let git = secrets.git.as_ref().filter(|git| !git.facts.tops.is_empty()).map(|git| git.dir.clone());
         let layers: Vec<_> =
-            state.layer.clone().into_iter().chain(secrets.mask(root, &self.scratch)?).collect();
+            state.layer.clone().into_iter().chain(git).chain(secrets.mask(root, &self.scratch)?).collect();
         let stack = match state.mounted.take().filter(|stack| stack.is_made_of(&layers)) {
             Some(stack) => stack,
             None => {
@@ -183,6 +184,10 @@ impl View for OverlayView {
 
     fn keeps_anything(&self) -> bool {
         !lock(&self.state).tracker.kept.tops.is_empty()
+    }
+
+    fn keeps(&self, path: &RelPath) -> bool {
+        lock(&self.state).tracker.kept.tops.contains_key(path)
     }
 
     fn edits(&self) -> Vec<PathChange> {

@@ -1,0 +1,71 @@
+//! Files that run, or steer an agent, outside the gate.
+
+use std::path::PathBuf;
+
+use portero_policy::RelPath;
+use portero_tree::{Node, Objection, Rule, resolve};
+
+use super::Rules;
+use crate::git::Repository;
+use crate::workspace::carries;
+
+pub struct Steering<'a> {
+    rules: &'a Rules<'a>,
+    /// Where git takes its hooks and its configuration from.
+    live: Vec<RelPath>,
+}
+
+impl<'a> Steering<'a> {
+    pub fn new(rules: &'a Rules<'a>) -> Self {
+        let root = &rules.workspace.root;
+        let nested =
+            rules.snapshot.secrets.git_tops().filter_map(|entry| Repository::at(&root.join(entry.folder()?)));
+        let mut live: Vec<PathBuf> = Vec::new();
+        for repository in Repository::around(root, &rules.git.home).into_iter().chain(nested) {
+            let Ok(config) = rules.workspace.git_cache.config(&repository, rules.git) else { continue };
+            let hooks = config.hooks.read_dir().into_iter().flatten().flatten();
+            live.extend(
+                hooks
+                    .filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink()))
+                    .map(|link| link.path()),
+            );
+            live.extend(config.sources.iter().map(|(file, _)| file.clone()).chain([config.hooks.clone()]));
+        }
+        let resolved = live.iter().map(|path| resolve(path));
+        let paths =
+            resolved.flat_map(|found| found.links.into_iter().map(|(link, _)| link).chain([found.path]));
+        Self {
+            rules,
+            live: paths
+                .filter_map(|path| RelPath::within(root, &path))
+                .filter(|path| !path.is_root())
+                .collect(),
+        }
+    }
+
+    fn is_steering(&self, path: &RelPath) -> bool {
+        let Rules { policy, snapshot, workspace, .. } = self.rules;
+        policy.is_steering(path)
+            || self.live.iter().any(|live| path.starts_with(live))
+            || snapshot.secrets.linked_names(&workspace.root, path).any(|name| policy.is_steering(&name))
+    }
+
+    /// `new` is what the path would become, if that is known.
+    pub fn object_to(&self, path: &RelPath, new: Option<&Node>) -> Option<Objection> {
+        let steers = match new {
+            Some(Node::Dir { .. }) => false,
+            Some(Node::Symlink { .. }) => {
+                carries(path, |name| self.is_steering(name))
+                    || self.live.iter().any(|live| live.starts_with(path))
+            }
+            _ => self.is_steering(path),
+        };
+        let is_named = || {
+            let literals =
+                [self.rules.surface, self.rules.outputs].map(|surface| surface.literals_covering(path));
+            literals.iter().flatten().any(|literal| self.is_steering(literal))
+        };
+        let reason = "runs, or steers an agent, outside the gate, and your surface does not name it without a wildcard";
+        (steers && !is_named()).then(|| Objection::new(Rule::Steering, path, reason))
+    }
+}
