@@ -98,7 +98,7 @@ sections! {
         pub config_names: Vec<String>,
         /// File names that `names`, `dotenv_names` and `config_names` do not apply to.
         pub example_names: Vec<String>,
-        /// Workspace globs of installed packages, where `dotenv_names` and `config_names` hide nothing.
+        /// Workspace globs of installed packages, where only `names` and `hide` apply.
         pub packages: Vec<String>,
         /// Keys of dotenv files whose real values a stand-in may have.
         pub public: Vec<String>,

@@ -44,13 +44,20 @@ fn a_script_that_moves_refs_or_discards_work_is_held() {
         run(&verifier, script).says("went nowhere");
         fx.run(&verifier, "cat src/a.py; git log --oneline | wc -l").ok().prints("uncommitted\n1");
     }
-    for script in
-        ["git reset -q --hard", "git checkout -q .", "git restore src", "git stash -q; git stash drop -q"]
-    {
+    for script in [
+        "git reset -q --hard",
+        "git checkout -q .",
+        "git restore src",
+        "git stash -q; git stash drop -q",
+        "git checkout-index -fa",
+        "git diff | git apply -R",
+    ] {
         run(&worker, script).held("discard").says("src/a.py");
     }
     assert_eq!(fx.read("src/a.py"), "uncommitted\n");
     run(&worker, "echo more >> src/a.py; git add -A").ok();
+    run(&worker, "echo 'B = 2' > src/b.py").ok();
+    run(&worker, "echo 'B = 1' > src/b.py").ok();
     fx.run(&worker, "echo 'A = 1' > src/a.py; git diff").ok();
 }
 
@@ -104,4 +111,32 @@ fn a_damaged_repository_is_named_and_other_work_goes_on() {
     fx.run(&worker, "test ! -e .git && echo 'A = 2' > src/a.py").ok().says("is not a git index");
     fx.bash("cp ../index .git/index").ok();
     fx.run(&worker, "git status --short").ok().prints("M src/a.py").lacks("index");
+}
+
+#[test]
+fn refs_and_an_unfinished_rebase_look_as_they_do_outside() {
+    for rebase in ["--apply", "--merge"] {
+        let fx = with_identity();
+        fx.bash(&format!(
+            "git tag -a old -m old; git branch deep/side; git pack-refs --all; echo 1 > src/a.py; git commit -qam one
+             git symbolic-ref refs/remotes/origin/HEAD refs/heads/main; git tag -a new -m new
+             git checkout -q deep/side; echo 2 > src/a.py; git commit -qam two; git rebase {rebase} main"
+        ))
+        .exits(1);
+        let look = "git status; git show-ref -d; git describe; git reflog main";
+        assert_eq!(fx.run_with(&VERIFIER, look).ok().prints("rebas").stdout, fx.bash(look).stdout);
+    }
+}
+
+#[test]
+fn git_works_while_a_person_commits_to_a_history_with_a_secret() {
+    let fx = with_identity();
+    fx.bash("git add -f .env; git commit -qm oops").ok();
+    let verifier = fx.grant(&VERIFIER);
+    let script = "for n in $(seq 150); do echo $n > src/a.py; git commit -qam $n; done";
+    let mut person = fx.program("bash").args(["-c", script]).spawn().unwrap();
+    while person.try_wait().unwrap().is_none() {
+        fx.run(&verifier, "git log -1 -p && git diff --cached").ok();
+    }
+    fx.run(&verifier, "git log -1 --format=%s").ok().prints("150");
 }

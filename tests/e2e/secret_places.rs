@@ -15,12 +15,17 @@ put .npmrc "//r.example/:_authToken=$S\nkept=1"
 put .cargo/config.toml "kept = 2\n[registry]\ntoken = \"$S\""
 put auth.json "{\"http-basic\": {\"h\": {\"password\": \"$S\"}}}"
 put deploy/service-account.json "{\"private_key\": \"$S\"}"
+put .secrets/db "$S"
+put a.tfvars "credentials = {\n db = \"$S\"\n}"
+put .gitignore '.env\nlocal.env'; put local.env.bak "PLAIN=$S"
 git init -q nested; git init -q --bare mirror.git
+git init -q --bare nested/.git/modules/gone; git -C nested/.git/modules/gone config a.token "$S"
+put nested/.git/more "[a]\ntoken = $S"; git -C nested config include.path more
 for repository in nested mirror.git; do git -C $repository remote add kept "https://me:$S@h.example/r"; done"#;
 const COMMIT: &str = "git -c user.name=t -c user.email=t@example.org -c maintenance.auto=false commit -q";
 const PRINT_FILES: &str = "grep -Rahs '' . ../opened";
 const PRINT_GIT: &str = "for dir in . nested mirror.git ../opened; do
-    git -C $dir log --all --reflog -p; git -C $dir diff; git -C $dir diff --cached; git -C $dir config -l
+    git -C $dir log --all --reflog -p; git -C $dir diff; git -C $dir diff --cached; git -C $dir config -l; git -C $dir reflog
     git -C $dir --no-replace-objects cat-file --batch-all-objects --batch; done";
 
 fn plant(fx: &Fixture, script: &str) {
@@ -79,6 +84,9 @@ fn git_prints_no_secret_from_any_place() {
         "git add -f .env; git write-tree; git rm -qf .env",
         "git add -f .env; git rm -q --cached .env; mv .env notes; git add notes; commit -m one; git mv notes .env.old",
         "echo \"//r/:_authToken=$S\" > .npmrc; git add .npmrc; commit -m oops; echo a=b > .npmrc; commit -am mended",
+        "echo \"B=$S\" > conf; ln -s conf .env.local; git add .; commit -m one; echo B=new > conf; commit -am two",
+        "echo \"B=$S\" > a.env; git add .; commit -m one; git rm -q --cached a.env; echo a.env >> .git/info/exclude; echo B=new > a.env",
+        "GIT_REFLOG_ACTION=\"pull https://me:$S@h.example/r\" git reset -q",
         "git worktree add -q ../side; cd ../side; echo \"B=$S\" > .env; git add -f .env",
         "git init -q nested; cd nested; echo \"B=$S\" > .env; git add .; commit -m oops; git clone -q --bare . ../mirror.git",
         "git clone -q . ../lender; cd ../lender; echo \"B=$S\" > .env; git add -f .env; commit -m oops
@@ -136,9 +144,10 @@ fn a_value_that_rides_in_another_variable_is_withheld() {
     fx.set("JAVA_OPTS", "-Ddb.password=7c1-third").set("DIRENV_DIFF", "7c1-packed").set("PLAIN", "shown");
     fx.set("GIT_CONFIG_COUNT", "1").set("GIT_CONFIG_KEY_0", "http.extraHeader");
     fx.set("GIT_CONFIG_VALUE_0", "Authorization: Bearer 7c1-fourth");
+    fx.set("APP_PASSWORD", "my_project").set("PYTHONPATH", "/srv/my_project");
     fx.set("DB_PASSWORD", "postgres").set("PGUSER", "postgres");
     let seen = fx.run_with(&["--role", "reader"], "env; git status").ok().lacks("7c1-").lacks(CANARY);
-    seen.prints("PLAIN=shown").prints("PGUSER=postgres");
+    seen.prints("PLAIN=shown").prints("PGUSER=postgres").prints("/srv/my_project");
 }
 
 #[test]

@@ -54,6 +54,7 @@ fn git_lfs() {
     fx.bash("echo second > a.bin").ok();
     everywhere(&mut fx, "git status --short && git diff --stat", |run| drop(run.prints(" M a.bin")));
     on_every_baseline(&mut fx, "cat a.bin", "first");
+    fx.write("reset.sh", "git checkout .").run(&fx.worker("a.bin"), "sh reset.sh").held("discard");
 
     fx.write("a.pem", format!("-----BEGIN PRIVATE KEY-----\n{CANARY}\n")).commit();
     fx.write("print.sh", "git status --short; git show HEAD:a.pem | git lfs smudge; grep -rh '' $(cat .git/objects/info/alternates)/../lfs/; true");

@@ -3,15 +3,16 @@
 //! Most of it does no harm. But a command that commits believes that its commit exists, and one that resets has
 //! overwritten uncommitted work in the view.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use portero_policy::{ChangeKind, RelPath};
 use portero_tree::{ChangeSet, Objection, PathChange, Root, Rule};
 
 use super::Rules;
-use crate::git::{Objects, Repository};
+use crate::git::{Objects, packed_refs};
 
 /// A larger file is not compared with git's objects.
 const LARGEST: u64 = 64 << 20;
@@ -26,7 +27,13 @@ pub struct GitEffects<'a> {
 
 impl<'a> GitEffects<'a> {
     pub fn new(found: &'a ChangeSet, tree: &Path, rules: &'a Rules<'a>) -> Self {
-        Self { found, tree: (!found.git.is_empty()).then(|| Root::open(tree).ok()).flatten(), rules }
+        Self {
+            found,
+            tree: (!found.git.is_empty() || !found.changes.is_empty())
+                .then(|| Root::open(tree).ok())
+                .flatten(),
+            rules,
+        }
     }
 
     /// Each touched path, with its rest beneath the `.git` or `.jj`.
@@ -36,9 +43,7 @@ impl<'a> GitEffects<'a> {
     }
 
     fn after(&self, path: &RelPath) -> Option<Vec<u8>> {
-        let mut content = Vec::new();
-        self.tree.as_ref()?.open_file(path).ok()?.take(LARGEST).read_to_end(&mut content).ok()?;
-        Some(content)
+        read(self.tree.as_ref()?, path)
     }
 
     fn before(&self, path: &Path) -> Option<Vec<u8>> {
@@ -64,23 +69,36 @@ impl<'a> GitEffects<'a> {
             .iter()
             .find_map(|inner| rest.strip_prefix(inner).ok())
             .unwrap_or(rest);
-        let is_ref = ["HEAD", "packed-refs", "refs", "reftable"].iter().any(|refs| name.starts_with(refs))
-            && !["refs/jj", "refs/remotes", "refs/prefetch"].iter().any(|own| name.starts_with(own));
-        // A ref that was moved and moved back is now a file, even if it was packed before.
-        let was_packed_as = |id: &[u8]| {
+        let counts = |name: &[u8]| {
+            !["refs/jj/", "refs/remotes/", "refs/prefetch/"]
+                .iter()
+                .any(|own| name.starts_with(own.as_bytes()))
+        };
+        let (before, after) = (|| self.before(path), || self.after(path));
+        if rest.file_name().is_none() {
+            true
+        } else if name == Path::new("packed-refs") {
+            let texts = [before(), after()].map(Option::unwrap_or_default);
+            let [old, new] =
+                texts.each_ref().map(|text| packed_refs(text).into_iter().filter(|(name, _)| counts(name)));
+            old.ne(new)
+        } else if ["HEAD", "refs", "reftable"].iter().any(|refs| name.starts_with(refs))
+            && counts(name.as_os_str().as_bytes())
+        {
+            // A ref that was moved and moved back is now a file, and was packed before.
             let packed = path
                 .ancestors()
                 .nth(name.iter().count())
                 .and_then(|dir| self.before(&dir.join("packed-refs")));
-            let line = [id.trim_ascii(), b" ", name.as_os_str().as_bytes(), b"\n"].concat();
-            packed.is_some_and(|packed| memchr::memmem::find(&packed, &line).is_some())
-        };
-        rest.file_name().is_none()
-            || is_ref
-                && match (self.before(path), self.after(path)) {
-                    (None, Some(id)) => !was_packed_as(&id),
-                    (before, after) => before != after,
-                }
+            let was = || {
+                packed_refs(packed.as_ref()?)
+                    .get(name.as_os_str().as_bytes())
+                    .map(|id| [id, &b"\n"[..]].concat())
+            };
+            after().map_or_else(|| before().is_some(), |now| Some(now) != before().or_else(was))
+        } else {
+            false
+        }
     }
 
     /// Settings and hooks that the command believes it has changed.
@@ -99,33 +117,52 @@ impl<'a> GitEffects<'a> {
         changed.map(|(path, _)| path.clone()).collect()
     }
 
-    /// The tracked files that git put back to a version of its own, as `reset --hard` and `checkout .` do. Those
-    /// also rewrite the index.
-    pub fn discards(&self) -> Vec<Objection> {
-        let (rules, root) = (self.rules, &self.rules.workspace.root);
-        let rewritten = self.touched().filter(|(_, rest)| *rest == Path::new("index"));
-        let work_trees = rewritten.filter_map(|(path, _)| path.folder()?.folder());
-        let mut objections = Vec::new();
-        for top in work_trees {
-            let Some(repository) = Repository::around(&root.join(&top), &rules.git.home) else { continue };
-            let config = rules.workspace.git_cache.config(&repository, rules.git);
-            let Ok(objects) = config.and_then(|config| Objects::open(&repository, &config)) else { continue };
-            let mut ignores = rules.ignores();
-            let is_from_git = |change: &&PathChange| {
-                change.kind() != ChangeKind::Mode
-                    && ignores.is_tracked(&change.path).unwrap_or(true)
-                    && self.after(&change.path).is_some_and(|content| objects.has_version(&content))
-            };
-            objections.extend(
-                portero_tree::beneath(&self.found.changes, &top).iter().filter(is_from_git).map(|change| {
-                    Objection::new(
-                        Rule::Discard,
-                        &change.path,
-                        "would go back to a version from git, which discards uncommitted work",
-                    )
-                }),
-            );
-        }
-        objections
+    /// The tracked files that went back to a version that git has. If git has rewritten its index, as `reset --hard`
+    /// and `checkout .` do, any counts. If not, only one with uncommitted work that is not `is_own`.
+    pub fn discards(&self, mut is_own: impl FnMut(&RelPath) -> bool) -> Vec<Objection> {
+        let (rules, root, cache) = (self.rules, &self.rules.workspace.root, &self.rules.workspace.git_cache);
+        let rewritten: BTreeSet<_> =
+            self.touched().filter(|(_, rest)| *rest == Path::new("index")).map(|(path, _)| path).collect();
+        let (mut ignores, mut opened) = (rules.ignores(), BTreeMap::new());
+        let mut is_discarded = |change: &PathChange| {
+            let top = change
+                .path
+                .ancestors()
+                .skip(1)
+                .find(|dir| rules.snapshot.secrets.git_top(&dir.join(".git")).is_some())?;
+            let (repository, objects) = opened
+                .entry(top.to_owned())
+                .or_insert_with(|| {
+                    let repository = cache
+                        .repository_around(&root.join(top).components().collect::<PathBuf>(), rules.git)?;
+                    let objects =
+                        Objects::open(&repository, &*cache.config(&repository, rules.git).ok()?).ok()?;
+                    Some((repository, objects))
+                })
+                .as_ref()?;
+            let is_in_git =
+                |content: Vec<u8>| objects.has_version(&content) || repository.has_lfs_file(&content);
+            let was_uncommitted =
+                || read(&rules.snapshot.root, &change.path).is_some_and(|old| !is_in_git(old));
+            Some(
+                ignores.is_tracked(&change.path).unwrap_or(true)
+                    && is_in_git(self.after(&change.path)?)
+                    && (rewritten.iter().any(|index| ***index == top.join(".git/index"))
+                        || was_uncommitted() && !is_own(&change.path)),
+            )
+        };
+        let reason = "would go back to a version that git has, which can discard uncommitted work";
+        let files = self
+            .found
+            .changes
+            .iter()
+            .filter(|change| change.new.content().is_some() && change.kind() != ChangeKind::Mode);
+        let discarded = files.filter(|change| is_discarded(change) == Some(true));
+        discarded.map(|change| Objection::new(Rule::Discard, &change.path, reason)).collect()
     }
+}
+
+fn read(tree: &Root, path: &RelPath) -> Option<Vec<u8>> {
+    let mut content = Vec::new();
+    tree.open_file(path).ok()?.take(LARGEST).read_to_end(&mut content).ok().map(|_| content)
 }

@@ -1,12 +1,9 @@
 //! Files that run, or steer an agent, outside the gate.
 
-use std::path::PathBuf;
-
 use portero_policy::RelPath;
-use portero_tree::{Node, Objection, Rule, resolve};
+use portero_tree::{Node, Objection, Rule};
 
 use super::Rules;
-use crate::git::Repository;
 use crate::workspace::carries;
 
 pub struct Steering<'a> {
@@ -17,30 +14,21 @@ pub struct Steering<'a> {
 
 impl<'a> Steering<'a> {
     pub fn new(rules: &'a Rules<'a>) -> Self {
-        let root = &rules.workspace.root;
-        let nested =
-            rules.snapshot.secrets.git_tops().filter_map(|entry| Repository::at(&root.join(entry.folder()?)));
-        let mut live: Vec<PathBuf> = Vec::new();
-        for repository in Repository::around(root, &rules.git.home).into_iter().chain(nested) {
-            let Ok(config) = rules.workspace.git_cache.config(&repository, rules.git) else { continue };
-            let hooks = config.hooks.read_dir().into_iter().flatten().flatten();
+        let (root, cache) = (&rules.workspace.root, &rules.workspace.git_cache);
+        let tops = rules.snapshot.secrets.git_tops().filter_map(RelPath::folder).filter(|top| !top.is_root());
+        let nested = tops.filter_map(|top| cache.repository(&root.join(top)));
+        let mut live = Vec::new();
+        for repository in cache.repository_around(root, rules.git).into_iter().chain(nested) {
+            let Ok(config) = cache.config(&repository, rules.git) else { continue };
             live.extend(
-                hooks
-                    .filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink()))
-                    .map(|link| link.path()),
+                config
+                    .live
+                    .iter()
+                    .filter_map(|path| RelPath::within(root, path))
+                    .filter(|path| !path.is_root()),
             );
-            live.extend(config.sources.iter().map(|(file, _)| file.clone()).chain([config.hooks.clone()]));
         }
-        let resolved = live.iter().map(|path| resolve(path));
-        let paths =
-            resolved.flat_map(|found| found.links.into_iter().map(|(link, _)| link).chain([found.path]));
-        Self {
-            rules,
-            live: paths
-                .filter_map(|path| RelPath::within(root, &path))
-                .filter(|path| !path.is_root())
-                .collect(),
-        }
+        Self { rules, live }
     }
 
     fn is_steering(&self, path: &RelPath) -> bool {

@@ -2,19 +2,24 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use gix_ignore::Search;
+use portero_tree::clock::{FileTime, changed_at};
 use portero_tree::{disk, lock};
 
 use super::index::Tracked;
+use super::repository::tops_around;
 use super::{Config, Environment, Index, Repository, Stamp, stamp};
 
 #[derive(Default)]
 pub struct Cache {
     /// By the file's content.
     rules: Mutex<HashMap<Vec<u8>, Arc<Search>>>,
+    /// By the top of the work tree, each with what identifies its `.git`.
+    repositories: Mutex<HashMap<PathBuf, ((u64, FileTime), Repository)>>,
     /// These two by git directory.
     configs: Mutex<HashMap<PathBuf, Arc<Config>>>,
     indexes: Mutex<HashMap<PathBuf, (Stamp, Arc<Tracked>)>>,
@@ -23,8 +28,25 @@ pub struct Cache {
 impl Cache {
     pub fn clear(&self) {
         lock(&self.rules).clear();
+        lock(&self.repositories).clear();
         lock(&self.configs).clear();
         lock(&self.indexes).clear();
+    }
+
+    /// As [`Repository::at`].
+    pub fn repository(&self, top: &Path) -> Option<Repository> {
+        let meta = top.join(".git").metadata().ok()?;
+        let identity = (meta.ino(), if meta.is_dir() { 0 } else { changed_at(&meta) });
+        let mut known = lock(&self.repositories);
+        if known.get(top).is_none_or(|(seen, _)| *seen != identity) {
+            known.insert(top.to_owned(), (identity, Repository::at(top)?));
+        }
+        Some(known[top].1.clone())
+    }
+
+    /// As [`Repository::around`].
+    pub fn repository_around(&self, dir: &Path, environment: &Environment) -> Option<Repository> {
+        tops_around(dir, &environment.home).find_map(|top| self.repository(top))
     }
 
     pub fn config(&self, repository: &Repository, environment: &Environment) -> io::Result<Arc<Config>> {

@@ -10,6 +10,7 @@ use gix_config::file::{Metadata, init};
 use gix_config::path::interpolate;
 use gix_config::{File, Source};
 use gix_glob::pattern::Case;
+use portero_tree::resolve;
 
 use super::{Repository, Stamp, failed, stamp};
 
@@ -50,7 +51,9 @@ pub struct Config {
     pub(super) case: Case,
     pub excludes: PathBuf,
     pub attributes: PathBuf,
-    pub hooks: PathBuf,
+    hooks: (PathBuf, Stamp),
+    /// What git runs or obeys: the hooks and these files, by every path on the way to them.
+    pub live: Vec<PathBuf>,
     /// The repository's own settings as one file, for a private git directory.
     pub(super) flattened: Vec<u8>,
 }
@@ -90,12 +93,24 @@ impl Config {
         let path = |key: &str| Some(top.join(file.path(key)?.interpolate(places).ok()?));
         let is_sha256 = file.string("extensions.objectFormat").is_some_and(|name| name == "sha256");
         let common = repository.map_or(top, |repository| &repository.common);
+        let hooks = path("core.hooksPath").unwrap_or_else(|| common.join("hooks"));
+        let hooks = (hooks.clone(), stamp(&hooks));
+        let each_hook = hooks.0.read_dir().into_iter().flatten().flatten();
+        let links = each_hook
+            .filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink()))
+            .map(|link| link.path());
+        let live = links
+            .chain(sources.iter().chain([&hooks]).map(|(path, _)| path.clone()))
+            .map(|path| resolve(&path));
         Ok(Self {
+            live: live
+                .flat_map(|found| found.links.into_iter().map(|(link, _)| link).chain([found.path]))
+                .collect(),
             hash: if is_sha256 { gix_hash::Kind::Sha256 } else { gix_hash::Kind::Sha1 },
             case: if is_on(&file, "core.ignoreCase") { Case::Fold } else { Case::Sensitive },
             excludes: path("core.excludesFile").unwrap_or_else(|| environment.dir.join("ignore")),
             attributes: path("core.attributesFile").unwrap_or_else(|| environment.dir.join("attributes")),
-            hooks: path("core.hooksPath").unwrap_or_else(|| common.join("hooks")),
+            hooks,
             flattened: flatten(is_conditional(&file), file)?,
             environment: environment.clone(),
             sources,
@@ -103,7 +118,8 @@ impl Config {
     }
 
     pub fn is_current(&self, environment: &Environment) -> bool {
-        self.environment == *environment && self.sources.iter().all(|(path, seen)| stamp(path) == *seen)
+        self.environment == *environment
+            && self.sources.iter().chain([&self.hooks]).all(|(path, seen)| stamp(path) == *seen)
     }
 }
 

@@ -11,7 +11,7 @@ use std::{fs, io};
 use gix_hash::ObjectId;
 use gix_object::Kind;
 use portero_policy::{Policy, RelPath, SecretName, encode};
-use portero_tree::{ContentId, disk, lock};
+use portero_tree::{ContentId, disk, is_staging_name, lock};
 
 use super::objects::Listing;
 use super::pack::Pack;
@@ -36,11 +36,12 @@ impl Histories {
         Self { dir, open: Mutex::default() }
     }
 
-    /// The policy's globs start from the workspace, so its place counts too.
-    pub fn of(&self, repository: &Repository, workspace: &Path, policy: &Policy) -> Arc<History> {
+    /// What is searched for depends on the workspace: the policy's globs start from it, and it has the links.
+    pub fn of(&self, subject: &Subject<'_>) -> Arc<History> {
+        let Subject { repository, workspace, policy, linked, .. } = subject;
         let places =
             (RelPath::within(workspace, &repository.top), RelPath::within(&repository.top, workspace));
-        let key = format!("{:?} {places:?} {}", repository.common, policy.secrets().hash());
+        let key = format!("{:?} {places:?} {linked:?} {}", repository.common, policy.secrets().hash());
         let dir = self.dir.join(&ContentId::of(key.as_bytes()).to_string()[..32]);
         let mut open = lock(&self.open);
         open.retain(|_, history| history.strong_count() > 0);
@@ -85,6 +86,8 @@ pub struct Subject<'a> {
     pub objects: &'a Objects,
     pub workspace: &'a Path,
     pub policy: &'a Policy,
+    /// The workspace's files that are secret for a link to them, and not for their own names.
+    pub linked: &'a BTreeSet<RelPath>,
 }
 
 impl Subject<'_> {
@@ -92,7 +95,7 @@ impl Subject<'_> {
         // Outside the workspace only the rules for names apply, so no glob may take it for a path inside.
         let outside = || RelPath::new(Path::new("\u{1}").join(OsStr::from_bytes(path)));
         let name = self.repository.path_in(self.workspace, path).or_else(outside)?;
-        (self.policy.secret_name(&name) != SecretName::No).then_some(name)
+        (self.policy.secret_name(&name) != SecretName::No || self.linked.contains(&name)).then_some(name)
     }
 }
 
@@ -161,7 +164,7 @@ impl History {
         subject: &Subject<'_>,
         hidden: &BTreeSet<RelPath>,
     ) -> io::Result<(SecretBlobs, Option<Index>)> {
-        let Subject { repository, objects, workspace, policy, config } = *subject;
+        let Subject { repository, objects, workspace, policy, config, .. } = *subject;
         let stand_in = |path: &RelPath, content: &[u8]| {
             policy.secrets().config_stand_in(path, content).unwrap_or_else(|| STAND_IN.into())
         };
@@ -175,7 +178,12 @@ impl History {
                 });
                 judged.insert(suspect.clone(), verdict);
             }
-            blobs.extend(judged.get(suspect).cloned().flatten().map(|text| (*id, text)));
+            // Every version of a hidden file is secret, but for configuration from before it had a credential.
+            let is_hidden = hidden.contains(path) && !policy.secrets().is_config(path);
+            let text = judged
+                .get(suspect)
+                .and_then(|text| text.clone().or_else(|| is_hidden.then(|| STAND_IN.into())));
+            blobs.extend(text.map(|text| (*id, text)));
         }
         let file = repository.dir.join("index");
         let seen = record.indexes.get(&encode(file.as_os_str()));
@@ -188,23 +196,16 @@ impl History {
             blobs.extend(id.zip(content.map(|content| stand_in(path, &content))));
         }
         blobs.retain(|id, _| !id.is_empty_blob() && objects.contains(id));
-        // These are secret for a link to them, and not for their own names.
-        let mut unnamed = hidden.clone();
-        unnamed.retain(|path| policy.secret_name(path) == SecretName::No);
-        if blobs.is_empty() && unnamed.is_empty() && !tracks_hidden && repository.top.starts_with(workspace) {
+        let hides_dir =
+            hidden.iter().any(|path| workspace.join(path).is_dir() && !is_staging_name(path.name()));
+        if blobs.is_empty() && !hides_dir && !tracks_hidden && repository.top.starts_with(workspace) {
             return Ok((blobs, None));
         }
 
         let index = Index::read(&file, config)?;
-        let is_unnamed = |path| {
-            !unnamed.is_empty()
-                && repository.path_in(workspace, path).is_some_and(|path| unnamed.contains(&path))
-        };
-        let linked = index.files().filter(|(path, id)| is_unnamed(path) && !id.is_empty_blob());
-        blobs.extend(linked.map(|(_, id)| (id, STAND_IN.into())));
         // What a file that commands can read has too, as `.env.example` may, is no secret.
         for (path, id) in index.files() {
-            if blobs.contains_key(&id) && subject.suspect(path).is_none() && !is_unnamed(path) {
+            if blobs.contains_key(&id) && subject.suspect(path).is_none() {
                 blobs.remove(&id);
             }
         }

@@ -70,7 +70,7 @@ impl<'a> Ignores<'a> {
 
     /// Differs after a change to the rules that are kept outside the work tree.
     pub fn exclude_stamps(&self) -> Vec<Stamp> {
-        let repository = Repository::around(self.root, &self.environment.home);
+        let repository = self.cache.repository_around(self.root, self.environment);
         repository
             .iter()
             .flat_map(|repository| self.exclude_files(repository))
@@ -92,7 +92,8 @@ impl<'a> Ignores<'a> {
         let mut scope = Scope::default();
         if let Some(above) = folder.folder() {
             scope = Scope { ignored: self.is_ignored(folder, true), ..Scope::clone(&self.scope(&above)) };
-        } else if let Some(Repository { top, .. }) = Repository::around(self.root, &self.environment.home) {
+        } else if let Some(Repository { top, .. }) = self.cache.repository_around(self.root, self.environment)
+        {
             // The workspace may be one directory of a larger work tree.
             let above: Vec<_> =
                 self.root.ancestors().skip(1).take_while(|dir| dir.starts_with(&top)).collect();
@@ -106,7 +107,7 @@ impl<'a> Ignores<'a> {
 
     fn enter(&self, scope: &mut Scope, dir: &Path) {
         let rules = |file: PathBuf| Some((dir.to_owned(), self.cache.rules(&file)?));
-        if let Some(repository) = Repository::at(dir).or_else(|| Some(Repository::of_jj(dir)?.1)) {
+        if let Some(repository) = self.cache.repository(dir).or_else(|| Some(Repository::of_jj(dir)?.1)) {
             scope.rules = self.exclude_files(&repository).filter_map(rules).collect();
             scope.case = self
                 .cache

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use gix_hash::ObjectId;
 use gix_index::entry::{Flags, Mode};
+use gix_index::write::{Extensions, Options};
 
 use super::{Config, failed};
 
@@ -25,23 +26,16 @@ impl Index {
         files.map(|entry| (&**entry.path(&self.0), entry.id))
     }
 
-    /// The index as a file in which git takes the paths that `is_unseen` for unchanged. `None` if there are none.
-    pub(super) fn trusting(mut self, is_unseen: impl Fn(&[u8]) -> bool) -> io::Result<Option<Vec<u8>>> {
-        let mut any = false;
+    /// The index as a file, in which git takes the paths that `is_unseen` for unchanged.
+    pub(super) fn trusting(mut self, is_unseen: impl Fn(&[u8]) -> bool) -> io::Result<Vec<u8>> {
         for (entry, _) in self.0.entries_mut_with_paths().filter(|(_, path)| is_unseen(path)) {
             // In a sparse checkout git drops the first mark from a file that is present, as a stand-in is.
             entry.flags |= Flags::SKIP_WORKTREE | Flags::ASSUME_VALID | Flags::EXTENDED;
-            any = true;
         }
+        let extensions =
+            Extensions::Given { tree_cache: true, untracked_cache: false, end_of_index_entry: false };
         let mut bytes = Vec::new();
-        let extensions = gix_index::write::Extensions::Given {
-            tree_cache: true,
-            untracked_cache: false,
-            end_of_index_entry: false,
-        };
-        let options = gix_index::write::Options { extensions, skip_hash: false };
-        any.then(|| self.0.write_to(&mut bytes, options)).transpose().map_err(failed)?;
-        Ok(any.then_some(bytes))
+        self.0.write_to(&mut bytes, Options { extensions, skip_hash: false }).map_err(failed).map(|_| bytes)
     }
 }
 

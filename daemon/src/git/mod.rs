@@ -32,7 +32,7 @@ pub use ignores::Ignores;
 pub use index::Index;
 pub use objects::Objects;
 use portero_tree::clock::{FileTime, changed_at};
-pub use private_dir::{Item, PrivateDir, is_copied};
+pub use private_dir::{Item, PrivateDir, is_copied, packed_refs};
 pub use repository::{Repository, is_metadata_name};
 pub use search::Progress;
 

@@ -7,14 +7,15 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use gix_hash::ObjectId;
-use portero_policy::{RelPath, without_credentials};
-use portero_tree::{ContentId, disk};
+use gix_object::bstr::ByteSlice;
+use portero_policy::{RelPath, without_credentials, without_url_credentials};
+use portero_tree::ContentId;
 
 use super::{Index, Repository, Stamp, Subject, stamp};
 
 /// The files that each work tree has for itself, and those that all share. Anything else stays out: a message in
 /// the making, a patch or a recorded resolution may quote a secret.
-const OWN: [&str; 19] = [
+const OWN: &[&str] = &[
     "HEAD",
     "AUTO_MERGE",
     "BISECT_LOG",
@@ -30,17 +31,23 @@ const OWN: [&str; 19] = [
     "index",
     "info/sparse-checkout",
     "logs/HEAD",
+    "rebase-apply/applying",
+    "rebase-apply/head-name",
+    "rebase-apply/onto",
+    "rebase-merge/done",
+    "rebase-merge/git-rebase-todo",
     "rebase-merge/head-name",
+    "rebase-merge/interactive",
     "rebase-merge/onto",
-    "rebase-merge/orig-head",
     "refs/bisect",
 ];
-const SHARED: [&str; 9] = [
+const SHARED: &[&str] = &[
     "description",
     "hooks",
     "info/attributes",
     "info/exclude",
-    "logs/refs",
+    "logs/refs/heads",
+    "logs/refs/stash",
     "packed-refs",
     "refs",
     "reftable",
@@ -49,7 +56,7 @@ const SHARED: [&str; 9] = [
 
 /// Whether commands get a copy of this path of a git directory.
 pub fn is_copied(path: &Path) -> bool {
-    path == Path::new("config") || OWN.iter().chain(&SHARED).any(|name| path.starts_with(name))
+    path == Path::new("config") || OWN.iter().chain(SHARED).any(|name| path.starts_with(name))
 }
 
 /// One path of a private git directory.
@@ -111,7 +118,7 @@ impl PrivateDir<'_> {
         {
             self.items.insert(shared.child(name), Item::Dir { mode: 0o755 });
         }
-        for (place, real, names) in [(&shared, common, &SHARED[..]), (at, dir, &OWN)] {
+        for (place, real, names) in [(&shared, common, SHARED), (at, dir, OWN)] {
             (self.watch)(&real.join("info"));
             self.items.insert(place.clone(), Item::Dir { mode: 0o755 });
             names
@@ -134,7 +141,18 @@ impl PrivateDir<'_> {
             *mode = 0o555;
         }
         self.items.insert(shared.child("config"), Item::text(config(at, subject), 0o444));
-        self.sanitize(at.child("FETCH_HEAD"));
+        self.pack_refs(&shared);
+        // A log has the URL of each pull. And a head that was read later could name a commit that is not lent.
+        let is_text = |path: &RelPath| {
+            path.ancestors().any(|above| above.ends_with("logs")) || path.name().as_bytes().ends_with(b"HEAD")
+        };
+        let texts: Vec<_> = self
+            .items
+            .keys()
+            .filter(|path| RelPath::within(at, path).is_some_and(|rest| is_text(&rest)))
+            .cloned()
+            .collect();
+        texts.into_iter().for_each(|path| self.rewrite(path, without_url_credentials));
         Ok(shared)
     }
 
@@ -159,14 +177,13 @@ impl PrivateDir<'_> {
         let repository = subject.repository;
         let is_unseen =
             |path: &[u8]| repository.path_in(subject.workspace, path).is_none_or(|path| is_hidden(&path));
-        if let Some(content) = index.trusting(is_unseen)? {
-            // Git compares files with the index's own time, to tell whether their recorded times can be trusted.
-            let modified = repository.dir.join("index").metadata()?.modified().ok();
-            self.items.insert(
-                at.child("index"),
-                Item::Text { id: ContentId::of(&content), content, mode: 0o644, modified },
-            );
-        }
+        let content = index.trusting(is_unseen)?;
+        // Git compares files with the index's own time, to tell whether their recorded times can be trusted.
+        let modified = repository.dir.join("index").metadata().and_then(|meta| meta.modified()).ok();
+        self.items.insert(
+            at.child("index"),
+            Item::Text { id: ContentId::of(&content), content, mode: 0o644, modified },
+        );
         Ok(())
     }
 
@@ -186,15 +203,44 @@ impl PrivateDir<'_> {
             }
         }
         self.items.insert(store.child("git_target"), Item::text(git.into(), 0o644));
-        self.sanitize(own_repo.child("config.toml"));
+        self.rewrite(own_repo.child("config.toml"), without_credentials);
         Ok(())
     }
 
-    fn sanitize(&mut self, path: RelPath) {
+    /// Reads the file at `path` now, through `filter`.
+    fn rewrite(&mut self, path: RelPath, filter: fn(&[u8]) -> Vec<u8>) {
         if let Some(Item::Copy { source, .. }) = self.items.get(&path) {
-            let content = without_credentials(&disk::read_small(source).unwrap_or_default());
+            let content = filter(&fs::read(source).unwrap_or_default());
             self.items.insert(path, Item::text(content, 0o644));
         }
+    }
+
+    /// Puts all refs but the symbolic ones into one file, since every file costs each view.
+    fn pack_refs(&mut self, shared: &RelPath) {
+        let (top, mut loose) = (shared.child("refs"), Vec::new());
+        self.items.retain(|path, item| match item {
+            Item::Copy { source, .. } if path.starts_with(&top) && !path.starts_with(top.join("bisect")) => {
+                let id = fs::read(source).unwrap_or_default().trim_ascii().to_vec();
+                let is_direct = ObjectId::from_hex(&id).is_ok();
+                loose.extend(RelPath::within(shared, path).filter(|_| is_direct).map(|name| (name, id)));
+                !is_direct
+            }
+            Item::Dir { .. } => {
+                !path.starts_with(&top) || path.folder().is_some_and(|up| up == top || up == *shared)
+            }
+            _ => true,
+        });
+        // Packing writes this file and then removes loose ones, so this order misses no ref.
+        let source = match self.items.remove(&shared.child("packed-refs")) {
+            Some(Item::Copy { source, .. }) => fs::read(source).unwrap_or_default(),
+            _ => Vec::new(),
+        };
+        let mut refs = packed_refs(&source);
+        refs.extend(loose.iter().map(|(name, id)| (name.as_bytes(), &id[..])));
+        let lines = refs.into_iter().flat_map(|(name, id)| [id, b" ", name, b"\n"]);
+        let text =
+            [&b"# pack-refs with: sorted \n"[..]].into_iter().chain(lines).collect::<Vec<_>>().concat();
+        self.items.insert(shared.child("packed-refs"), Item::text(text, 0o644));
     }
 
     /// Some tools share git's files between work trees by symlinks, which are followed unless `keeps_link`.
@@ -218,6 +264,12 @@ impl PrivateDir<'_> {
             self.items.insert(at, Item::Symlink { target });
         }
     }
+}
+
+/// Each ref's name and id.
+pub fn packed_refs(text: &[u8]) -> BTreeMap<&[u8], &[u8]> {
+    let lines = text.lines().filter(|line| !line.starts_with(b"#"));
+    lines.filter_map(|line| line.split_once_str(" ")).map(|(id, name)| (name, id)).collect()
 }
 
 fn config(at: &RelPath, subject: &Subject<'_>) -> Vec<u8> {

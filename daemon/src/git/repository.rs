@@ -15,6 +15,10 @@ pub fn is_metadata_name(name: &OsStr) -> bool {
     name == ".git" || name == ".jj"
 }
 
+pub(super) fn tops_around<'a>(dir: &'a Path, home: &'a Path) -> impl Iterator<Item = &'a Path> {
+    dir.ancestors().take_while(move |above| *above == dir || !home.starts_with(above))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repository {
     /// The top of the work tree.
@@ -33,7 +37,7 @@ impl Repository {
 
     /// The repository that git would find from `dir`. A home directory that is kept in git does not count.
     pub fn around(dir: &Path, home: &Path) -> Option<Self> {
-        dir.ancestors().take_while(|above| *above == dir || !home.starts_with(above)).find_map(Self::at)
+        tops_around(dir, home).find_map(Self::at)
     }
 
     pub fn bare(dir: &Path) -> Option<Self> {
@@ -64,12 +68,43 @@ impl Repository {
         dirs.map(|dir| dir.join("index")).collect()
     }
 
+    /// Its logs, which have URLs in them, and the repositories of submodules that are not checked out.
+    pub fn unsearched(&self) -> Vec<PathBuf> {
+        let (mut found, mut waiting) = (vec![self.common.join("logs")], vec![self.common.join("modules")]);
+        while let Some(dir) = waiting.pop() {
+            if !dir.join("HEAD").is_file() {
+                waiting.extend(dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+                continue;
+            }
+            let config =
+                gix_config::File::from_path_no_includes(dir.join("config"), gix_config::Source::Local);
+            let top = config.ok().and_then(|config| config.string("core.worktree"));
+            let is_checked_out =
+                top.is_some_and(|top| dir.join(OsStr::from_bytes(&top)).join(".git").exists());
+            found.extend((!is_checked_out).then_some(dir));
+        }
+        found
+    }
+
+    /// Whether Git LFS has stored a file with this content.
+    pub fn has_lfs_file(&self, content: &[u8]) -> bool {
+        self.common.join("lfs").exists() && {
+            let mut hasher = gix_hash::hasher(gix_hash::Kind::Sha256);
+            hasher.update(content);
+            hasher.try_finalize().is_ok_and(|id| self.lfs_path(&id.to_string()).exists())
+        }
+    }
+
+    fn lfs_path(&self, id: &str) -> PathBuf {
+        self.common.join(format!("lfs/objects/{}/{}/{id}", &id[..2], &id[2..4]))
+    }
+
     /// The file that `blob` stands for, if that is a pointer into Git LFS's store.
     pub(super) fn lfs_content(&self, blob: &[u8]) -> Option<Vec<u8>> {
         let text = str::from_utf8(blob.strip_prefix(LFS_POINTER)?).ok()?;
         let id =
             ContentId::from_hex(text.lines().find_map(|line| line.strip_prefix("oid sha256:"))?)?.to_string();
-        disk::read_small(&self.common.join(format!("lfs/objects/{}/{}/{id}", &id[..2], &id[2..4])))
+        disk::read_small(&self.lfs_path(&id))
     }
 
     /// The workspace's name for one of the repository's paths, if that lies in it.

@@ -150,8 +150,9 @@ fn filter(fx: &Fixture, histories: &Histories, filtered: &mut FilteredObjects) -
         objects: &objects,
         workspace: &top,
         policy: &policy,
+        linked: &BTreeSet::new(),
     };
-    let (history, listing) = (histories.of(&repository, &top, &policy), objects.list(&mut |_: &Path| ()));
+    let (history, listing) = (histories.of(&subject), objects.list(&mut |_: &Path| ()));
     history.catch_up(&subject, &listing, &progress, &mut || Ok(())).unwrap();
     let (secrets, _) = history.secrets(&subject, &BTreeSet::new()).unwrap();
     filtered.update(&objects, &listing, &secrets, &history).unwrap();

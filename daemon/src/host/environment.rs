@@ -95,10 +95,12 @@ pub(super) fn screen(
     let hidden = secret.iter().filter(|(text, ..)| !is_lent(text)).map(|(.., value)| value.as_bytes());
     let telling: Vec<_> =
         hidden.chain(values.iter().map(String::as_bytes)).filter(|value| is_telling(value)).collect();
+    // A project's name is often its development password, and is in many paths.
     let carries_secret = |name: &str, value: &OsStr| {
         !NEEDED.contains(&name)
             && !policy.secrets().passes_variable(name)
-            && (telling.iter().any(|secret| memchr::memmem::find(value.as_bytes(), secret).is_some())
+            && (!value.as_bytes().starts_with(b"/")
+                && telling.iter().any(|secret| memchr::memmem::find(value.as_bytes(), secret).is_some())
                 || value.len() >= SHORTEST_TELLING
                     && matches!(portero_ledger::redact(&value.to_string_lossy()), Cow::Owned(_)))
     };

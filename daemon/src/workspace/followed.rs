@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use portero_policy::{Policy, RelPath};
+use portero_policy::{Policy, RelPath, SecretName};
 use portero_sandbox::borrowed_path;
 use portero_tree::ScratchDir;
 
@@ -127,19 +127,39 @@ impl Followed {
 
         // Search its history.
         let objects = Objects::open(repository, &config)?;
+        let mut linked = inputs.secrets.paths().clone();
+        linked.retain(|path| {
+            let file = inputs.root.join(path);
+            inputs.policy.secret_name(path) == SecretName::No
+                && file.starts_with(&repository.top)
+                && file.is_file()
+        });
         let subject = Subject {
             repository,
             config: &config,
             objects: &objects,
             workspace: inputs.root,
             policy: inputs.policy,
+            linked: &linked,
         };
         let shared = at.as_ref().map(|at| private.add_git(at, &subject)).transpose()?;
-        let listing = objects.list(private.watch);
-        let history = self.history.insert(inputs.histories.of(repository, inputs.root, inputs.policy));
-        history.catch_up(&subject, &listing, inputs.progress, tick)?;
-        let (secrets, index) = history.secrets(&subject, inputs.secrets.paths())?;
-        self.facts.configs.extend([repository.common.join("config"), repository.dir.join("config.worktree")]);
+        let history = self.history.insert(inputs.histories.of(&subject));
+        let mut search = || {
+            let listing = objects.list(private.watch);
+            history.catch_up(&subject, &listing, inputs.progress, tick)?;
+            history.secrets(&subject, inputs.secrets.paths()).map(|found| (listing, found))
+        };
+        let (mut listing, (mut secrets, index)) = search()?;
+        if !secrets.is_empty() && objects.list(&mut |_| ()) != listing {
+            // Only what is listed is lent, and the index that was just read may name more.
+            (listing, (secrets, _)) = search()?;
+        }
+        let own_configs = config.sources.iter().map(|(file, _)| file.clone());
+        self.facts.configs.extend(
+            own_configs
+                .filter(|file| file.starts_with(&repository.common) || file.starts_with(&repository.top)),
+        );
+        self.facts.tainted.extend(repository.unsearched());
         if !secrets.is_empty() {
             self.facts.tainted.extend(objects.dirs.iter().cloned().chain([repository.common.clone()]));
         }

@@ -30,7 +30,7 @@ pub struct GitFacts {
     pub borrowed: BTreeSet<(PathBuf, u64)>,
     /// Those that git also looks for at their own paths.
     pub alternates: BTreeSet<PathBuf>,
-    /// Real directories with a secret in them, and real files that may hold tokens.
+    /// Real directories that have a secret in them or may, and real files that may hold tokens.
     pub tainted: BTreeSet<PathBuf>,
     pub configs: BTreeSet<PathBuf>,
     /// The repositories that commands cannot use, and why.

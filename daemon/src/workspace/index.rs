@@ -179,9 +179,10 @@ impl Index {
             let Ok(target) = full.canonicalize() else { continue };
             // Nobody has git ignore a dotenv file that is meant for all to see.
             let mut is_kept_private = || {
-                policy.secrets().is_dotenv(path)
-                    && ignores.is_ignored(path, false)
-                    && !ignores.is_tracked(path).unwrap_or(false)
+                let dotenv = policy.secrets().dotenv_behind(path);
+                dotenv.is_some_and(|file| {
+                    ignores.is_ignored(&file, false) && !ignores.is_tracked(&file).unwrap_or(false)
+                })
             };
             if target.is_file() && (is_secret_file(policy, path, &target) || is_kept_private()) {
                 found.hidden.insert(path.clone());
@@ -208,7 +209,7 @@ impl Index {
 impl Found {
     fn add_stand_ins(&mut self, root: &Path, policy: &Policy) {
         let (rules, real) = (policy.secrets(), |path: &RelPath| head(&root.join(path).canonicalize().ok()?));
-        for path in self.hidden.iter().filter(|path| rules.has_stand_in(path)) {
+        for path in self.hidden.iter().filter(|path| rules.is_dotenv(path) || rules.is_config(path)) {
             let Some(real) = real(path) else { continue };
             let is_dotenv = rules.is_dotenv(path);
             let content = if is_dotenv {

@@ -13,7 +13,7 @@ use super::Secrets;
 use super::followed::{Followed, Inputs, Place};
 use super::git_layer::{GitFacts, GitLayer, write_items};
 use super::watch::{Changed, Watch};
-use crate::git::{Item, Repository};
+use crate::git::Item;
 
 #[derive(Default)]
 pub struct Repositories {
@@ -93,7 +93,7 @@ impl Repositories {
 fn places(inputs: &Inputs<'_>) -> BTreeSet<Place> {
     let found = &inputs.secrets.found;
     let is_top = [".git", ".jj"].iter().any(|name| found.metadata.contains(Path::new(name)));
-    let around = (!is_top).then(|| Repository::around(inputs.root, &inputs.environment.home)).flatten();
+    let around = (!is_top).then(|| inputs.cache.repository_around(inputs.root, inputs.environment)).flatten();
     let own = found.metadata.iter().cloned().map(Place::WorkTree);
     own.chain(found.bare.iter().cloned().map(Place::Bare))
         .chain(around.map(|found| Place::Around(found.top)))

@@ -80,6 +80,19 @@ pub struct CheckRun {
     pub truncated: bool,
 }
 
+impl Event {
+    /// What it changed in the workspace or, for a verifier, in its copy.
+    pub fn landed(&self) -> &[Change] {
+        match self {
+            Self::Request(Request { verdict: Verdict::Ran, changes, .. })
+            | Self::Approved { changes, .. }
+            | Self::Amended { changes, .. }
+            | Self::Adjusted { changes, .. } => changes,
+            Self::Request(_) | Self::Declined { .. } | Self::Undone { .. } => &[],
+        }
+    }
+}
+
 impl Request {
     /// The checks and tests that fail here but not in `baseline`, a run of the same text.
     pub fn new_failures(&self, baseline: &Self) -> Vec<String> {

@@ -21,20 +21,21 @@ pub(super) fn holds_private_key(head: &[u8]) -> bool {
 
 /// Whether it is JSON with a login of a cloud, an OAuth client, a container registry or Composer.
 pub(super) fn holds_login(head: &[u8]) -> bool {
-    const KEYS: [&str; 11] = [
-        r#""auths""#,
-        r#""bearer""#,
-        r#""bitbucket-oauth""#,
-        r#""client_secret""#,
-        r#""github-oauth""#,
-        r#""gitlab-oauth""#,
-        r#""gitlab-token""#,
-        r#""http-basic""#,
-        r#""private_key""#,
-        r#""refresh_token""#,
-        r#""SecretAccessKey""#,
-    ];
-    holds_any(head, &KEYS)
+    const TABLES: [&str; 7] =
+        ["auths", "bearer", "bitbucket-oauth", "github-oauth", "gitlab-oauth", "gitlab-token", "http-basic"];
+    const TOKENS: [&str; 4] = ["client_secret", "private_key", "refresh_token", "SecretAccessKey"];
+    let text = String::from_utf8_lossy(head);
+    let values_of = |key: &str| {
+        let after = text.split(&format!("\"{key}\"")).skip(1).collect::<Vec<_>>();
+        after.into_iter().filter_map(|rest| Some(rest.trim_start().strip_prefix(':')?.trim_start()))
+    };
+    // In a file of translations the same keys have words for values.
+    let is_token = |rest: &str| {
+        let value = rest.strip_prefix('"').and_then(|rest| rest.split('"').next()).unwrap_or_default();
+        value.is_ascii() && !value.contains(' ') && value.contains(|c: char| c.is_ascii_digit())
+    };
+    TABLES.iter().any(|key| values_of(key).any(|rest| rest.starts_with('{')))
+        || TOKENS.iter().any(|key| values_of(key).any(is_token))
 }
 
 fn holds_any(text: &[u8], marks: &[&str]) -> bool {

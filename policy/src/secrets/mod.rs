@@ -11,7 +11,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub use config::without_credentials;
+pub use config::{without_credentials, without_url_credentials};
 use content::{holds_login, holds_private_key, holds_url_password};
 pub use dotenv::examples_of;
 
@@ -92,7 +92,7 @@ impl Lists {
         let is_own = || !self.packages.contains(path, false);
         if has(&self.names) || self.hide.contains(path, false) {
             Some(Kind::Secret)
-        } else if self.key_names.contains(path) {
+        } else if self.key_names.contains(path) && is_own() {
             Some(Kind::Key)
         } else if has(&self.dotenv_names) && is_own() {
             Some(Kind::Dotenv)
@@ -182,13 +182,25 @@ impl SecretRules {
             // A swap file, or text in UTF-16, cannot be read line by line.
             Some(_) if head.contains(&0) => true,
             Some(Kind::Dotenv) => !self.values_in(head).is_empty(),
-            Some(Kind::Config) => config::holds_credential(head),
+            Some(Kind::Config) => config::holds_credential(head) || holds_private_key(head),
         }
     }
 
-    /// The secret file at `path` without its credentials, if it is also configuration.
+    /// The secret file at `path` without its credentials, if it is also configuration and they can be taken out.
     pub fn config_stand_in(&self, path: &RelPath, content: &[u8]) -> Option<Vec<u8>> {
-        (self.kind(path) == Some(Kind::Config) && !content.contains(&0)).then(|| without_credentials(content))
+        let is_lines =
+            !content.contains(&0) && !config::has_long_credential(content) && !holds_private_key(content);
+        (self.is_config(path) && is_lines).then(|| without_credentials(content))
+    }
+
+    /// Whether a file of this name is configuration that may have credentials in it.
+    pub fn is_config(&self, path: &RelPath) -> bool {
+        self.kind(path) == Some(Kind::Config)
+    }
+
+    /// The dotenv file that `path` is, or is a backup of.
+    pub fn dotenv_behind(&self, path: &RelPath) -> Option<RelPath> {
+        [path.clone()].into_iter().chain(other_spellings(path)).find(|name| self.is_dotenv(name))
     }
 
     /// Whether programs load a file of this name as a dotenv file, which they do with no backup of one.
@@ -197,11 +209,6 @@ impl SecretRules {
             && self.kind(path).is_some()
             && backups::originals(path.name().as_bytes()).is_empty()
             && !path.extension().is_some_and(|ending| OTHER_FORMATS.iter().any(|other| ending == *other))
-    }
-
-    /// Whether commands may get something in place of a secret of this name.
-    pub fn has_stand_in(&self, path: &RelPath) -> bool {
-        self.is_dotenv(path) || self.kind(path) == Some(Kind::Config)
     }
 
     /// Whether [`examples_of`] may give this path.

@@ -91,6 +91,8 @@ fn configuration_is_secret_only_with_a_credential_in_it() {
         ),
         (".bundle/config", "BUNDLE_GEMS__EXAMPLE__COM: \"me:S3\"\n", "BUNDLE_BUILD__PG: \"--with-pg\"\n"),
         ("prod.env", "API_TOKEN=S3\n", "VERSION=1.2\nAPI_TOKEN=\n"),
+        ("token.json", "{\"refresh_token\": \"1//S3\"}", "{\"refresh_token\": \"Refresh token\"}"),
+        ("config/secrets.yml", "  secret_key_base: S3\n", "  secret_key_base: <%= ENV['KEY'] %>\n"),
         ("auth.json", "{\"http-basic\": {}}", "{\"password\": \"Passwort\"}"),
     ] {
         assert!(is_secret(name, secret) && !is_secret(name, harmless), "{name}");
@@ -120,4 +122,21 @@ fn without_an_example_only_public_values_are_real() {
     let real = "INNOCENT=S3\nNODE_ENV=test\nA_KEY=\"one\nB_KEY=S3\"\nTZ='UTC\nC_KEY=S3'\nDEBUG=a://me:S3@h\n";
     let expected = "NODE_ENV=test\nA_KEY=?\nTZ=?\nDEBUG=a://placeholder:placeholder@localhost/placeholder\n";
     assert_eq!(stand_in(real, None), expected);
+}
+
+#[test]
+fn configuration_whose_credential_spans_lines_is_hidden_whole() {
+    let policy = Policy::builtin();
+    for (name, text) in [
+        ("a.tfvars", "password = <<EOT\nS3\nEOT\n"),
+        ("a.tfvars", "credentials = {\n  db = \"S3\"\n}\n"),
+        ("a.tfvars", "ssh = <<EOT\n-----BEGIN PRIVATE KEY-----\nEOT\n"),
+        ("secrets.yml", "password: |\n  S3\n"),
+        (".m2/settings.xml", "<password>\n  S3\n</password>\n"),
+    ] {
+        assert!(is_secret(name, text), "{text}");
+        assert_eq!(policy.secrets().config_stand_in(&path(name), text.as_bytes()), None, "{text}");
+    }
+    let shown = policy.secrets().config_stand_in(&path("a.tfvars"), b"tags = {\n}\npassword = \"S3\"\n");
+    assert_eq!(shown.unwrap(), b"tags = {\n}\n");
 }

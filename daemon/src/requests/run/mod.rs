@@ -128,7 +128,11 @@ fn transact(
     meanwhile.paths.extend(found.stale.iter().cloned());
     let git = GitEffects::new(&found, session.tree(), &rules);
     let (moved_ref, lost_settings) = (git.moved_ref(), git.lost_settings());
-    let discards = if is_verifier || judgement.is_plain() { Vec::new() } else { git.discards() };
+    let discards = if is_verifier || judgement.is_plain() {
+        Vec::new()
+    } else {
+        git.discards(settle::edited_by_grant(context))
+    };
     context.notes.extend(settle::announce_lost_settings(&lost_settings));
     if let (true, Some(moved)) = (is_verifier, &moved_ref) {
         // Its files may stand for a stash or a branch that the next command would not find.

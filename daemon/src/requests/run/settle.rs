@@ -1,5 +1,6 @@
 //! What becomes of a command's changes: they land, are held, or stay in its view.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -105,6 +106,15 @@ pub fn hold(
     context.notes.push(teach_hold(&hold, &context.grant, &record.aftermath));
     context.notes.extend(record.facts.connected.then(|| OUTSIDE_EFFECTS.into()));
     Ok(())
+}
+
+/// Tells whether the grant has landed a change to a path. Its history is read only if that is asked.
+pub fn edited_by_grant(context: &RequestContext<'_>) -> impl FnMut(&RelPath) -> bool {
+    let own = LazyCell::new(|| {
+        let history = context.grant.history().unwrap_or_default();
+        history.iter().flat_map(Event::landed).map(|change| change.path.clone()).collect::<BTreeSet<_>>()
+    });
+    move |path| own.contains(path)
 }
 
 pub fn announce_lost_settings(paths: &[RelPath]) -> Option<String> {
