@@ -64,7 +64,7 @@ impl RelPath {
 
     /// The last component; empty for the workspace itself.
     pub fn name(&self) -> &OsStr {
-        self.0.file_name().unwrap_or_default()
+        OsStr::from_bytes(self.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default())
     }
 
     pub fn as_bytes(&self) -> &[u8] {

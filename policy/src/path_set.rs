@@ -10,10 +10,12 @@ use crate::glob::{Glob, Segment, Wildcard, names};
 pub(crate) struct NameSet {
     exact: BTreeSet<Vec<u8>>,
     wild: Vec<Wildcard>,
+    sieve: Sieve,
 }
 
 impl NameSet {
     fn insert(&mut self, pattern: Wildcard) {
+        self.sieve.add(&pattern);
         match pattern.literal() {
             Some(name) => drop(self.exact.insert(name.to_vec())),
             None => self.wild.push(pattern),
@@ -25,7 +27,8 @@ impl NameSet {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
-        self.exact.contains(name) || self.wild.iter().any(|pattern| pattern.matches(name))
+        self.sieve.passes(name)
+            && (self.exact.contains(name) || self.wild.iter().any(|pattern| pattern.matches(name)))
     }
 }
 
@@ -44,6 +47,7 @@ pub(crate) struct TailSet {
     names: NameSet,
     /// Each has the file's own name first.
     tails: Vec<Vec<Wildcard>>,
+    /// For the names in both.
     sieve: Sieve,
 }
 
@@ -87,20 +91,13 @@ impl TailSet {
         set
     }
 
-    pub fn contains(&self, path: &RelPath) -> bool {
-        if self.names.is_empty() && self.tails.is_empty() {
-            return false;
-        }
-        let mut names = path.as_bytes().rsplit(|&byte| byte == b'/');
-        let name = names.next().unwrap_or_default();
-        if !self.sieve.passes(name) {
-            return false;
-        }
-        self.names.matches(name)
-            || self.tails.iter().filter(|tail| tail[0].matches(name)).any(|tail| {
-                let mut above = names.clone();
-                tail[1..].iter().all(|pattern| above.next().is_some_and(|name| pattern.matches(name)))
-            })
+    /// `name` is the last one of `path`.
+    pub fn contains(&self, path: &RelPath, name: &[u8]) -> bool {
+        let has_tail = |tail: &Vec<Wildcard>| {
+            let mut names = path.as_bytes().rsplit(|&byte| byte == b'/');
+            tail.iter().all(|pattern| names.next().is_some_and(|name| pattern.matches(name)))
+        };
+        self.sieve.passes(name) && (self.names.matches(name) || self.tails.iter().any(has_tail))
     }
 }
 

@@ -1,13 +1,4 @@
-//! The daemon's calls into the allocator. They are here because they are `unsafe`.
-
-/// Has all threads share two arenas. Glibc would make eight for each core, and never trims the top of one.
-pub fn limit_arenas() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: It takes no pointer, and sets one number under the allocator's lock.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 2);
-    }
-}
+//! The daemon's one call into the allocator. It is here because it is `unsafe`.
 
 /// Gives freed memory back to the system. Glibc would keep the peak of every thread's arena.
 pub fn release_memory() {

@@ -35,7 +35,7 @@ mod wire;
 
 pub use access::{LANDLOCK_ABI_VARIABLE, landlock_abi};
 pub use error::{Error, Result};
-pub use heap::{limit_arenas, release_memory};
+pub use heap::release_memory;
 pub use helper::helper_main;
 pub use launcher::Launcher;
 pub use lease::is_lease_refused;

@@ -14,12 +14,15 @@ use super::index::Tracked;
 use super::repository::tops_around;
 use super::{Config, Environment, Index, Repository, Stamp, stamp};
 
+/// The inode of a `.git` and, if that is a file, its change time.
+type Identity = (u64, FileTime);
+
 #[derive(Default)]
 pub struct Cache {
     /// By the file's content.
     rules: Mutex<HashMap<Vec<u8>, Arc<Search>>>,
-    /// By the top of the work tree, each with what identifies its `.git`.
-    repositories: Mutex<HashMap<PathBuf, ((u64, FileTime), Repository)>>,
+    /// By the top of the work tree.
+    repositories: Mutex<HashMap<PathBuf, (Identity, Repository)>>,
     /// These two by git directory.
     configs: Mutex<HashMap<PathBuf, Arc<Config>>>,
     indexes: Mutex<HashMap<PathBuf, (Stamp, Arc<Tracked>)>>,

@@ -16,7 +16,7 @@ use portero_tree::{ContentId, disk, is_staging_name, lock};
 use super::objects::Listing;
 use super::pack::Pack;
 use super::record::{Record, SeenIndex};
-use super::search::{Search, ShortId, short};
+use super::search::{Search, short};
 use super::{Config, Index, Objects, Progress, Repository, stamp};
 
 const KEPT_UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -76,7 +76,6 @@ struct Known {
     record: Record,
     /// The suspects whose content has been read, each with its stand-in if it is secret.
     judged: HashMap<(ObjectId, RelPath), Option<Vec<u8>>>,
-    loose: HashSet<ShortId>,
 }
 
 /// One repository, as a workspace has it at one moment.
@@ -109,14 +108,14 @@ impl History {
         tick: &mut dyn FnMut() -> io::Result<()>,
     ) -> io::Result<()> {
         let (objects, mut known) = (subject.objects, lock(&self.known));
-        let Known { record, loose, .. } =
+        let Known { record, .. } =
             known.get_or_insert_with(|| Known { record: Record::load(&self.dir), ..Known::default() });
         let (suspect, before) = (|path: &[u8]| subject.suspect(path), record.clone());
         let new_packs: Vec<_> =
             listing.packs.iter().filter(|(name, _)| !record.packs.contains(*name)).collect();
         // Repacking makes old objects look new. Their ids are many, so they stay on disk until that happens.
         let mut searched = if new_packs.is_empty() { HashSet::new() } else { record.searched(&self.dir) };
-        let new_loose = listing.loose.keys().filter(|id| !loose.contains(&short(id)));
+        let new_loose = listing.loose.keys().filter(|id| !record.loose.contains(&short(id)));
         let new_loose: Vec<_> = new_loose.filter_map(|id| Some((*id, objects.kind(id)?))).collect();
         let mut all = new_loose.clone();
         for (_, index) in &new_packs {
@@ -128,7 +127,8 @@ impl History {
         let is_done = |(id, kind): &&(ObjectId, Kind)| {
             matches!(kind, Kind::Blob | Kind::Tag) || searched.contains(&short(id))
         };
-        loose.extend(new_loose.iter().filter(is_done).map(|(id, _)| short(id)));
+        record.loose = listing.loose.keys().map(short).filter(|id| record.loose.contains(id)).collect();
+        record.loose.extend(new_loose.iter().filter(is_done).map(|(id, _)| short(id)));
         if outcome.is_ok() {
             record.packs = listing.packs.keys().cloned().collect();
         }

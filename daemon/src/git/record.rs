@@ -17,8 +17,9 @@ pub(super) const FILES: [&str; 2] = ["record-1", "searched-1"];
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
-    /// The packs that have been searched.
+    /// The packs and the loose objects that have been searched.
     pub packs: BTreeSet<String>,
+    pub loose: BTreeSet<ShortId>,
     /// Blobs with a name that is secret, or may be.
     pub suspects: BTreeSet<(ObjectId, RelPath)>,
     /// By the file's path.

@@ -203,6 +203,8 @@ fn only_new_commits_are_searched_after_a_restart_or_a_repack() {
     assert_eq!([searched(), searched()], [3, 0]);
     fx.bash(&format!("cd work; {commit}; git gc -q"));
     assert_eq!(searched(), 1);
+    fx.bash(&format!("cd work; {commit}"));
+    assert_eq!([searched(), searched()], [1, 0]);
     fx.bash("truncate -s -1 kept/*/record-1");
-    assert_eq!(searched(), 4);
+    assert_eq!(searched(), 5);
 }

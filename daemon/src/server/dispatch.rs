@@ -2,6 +2,9 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use portero_policy::Runs;
 use portero_protocol::{
@@ -22,6 +25,8 @@ use crate::tally::Tally;
 
 /// Below this many requests at once, the policy's limit is not even looked up.
 const FEW_REQUESTS: u32 = 2;
+/// `grant` returns once its first command can start at once, or after this long.
+const GRANT_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What a request of any version starts with.
 #[derive(Deserialize)]
@@ -30,12 +35,13 @@ struct Preamble {
     release: Option<String>,
 }
 
-/// The grant whose next command is prepared for after the reply.
+/// The grant whose next command is prepared for.
 #[derive(Default)]
 struct FollowUp<'g> {
     ran: Option<RequestContext<'g>>,
-    /// Its first command then finds the workspace scanned, the history searched and a sandbox ready.
     opened: Option<grant::Opened>,
+    /// How long the reply waits for that grant to be ready.
+    patience: Duration,
 }
 
 impl Server {
@@ -50,23 +56,32 @@ impl Server {
             Err(error) => error.into(),
         };
         drop((active, next.ran.as_mut().map(|context| (context.busy.take(), context.cancel.client.take()))));
-        let _ = client.send(&reply, &[]);
-        drop(client);
-        if matches!(reply, Reply::Error { .. }) {
+        let is_error = matches!(reply, Reply::Error { .. });
+        let send = move || drop(client.send(&reply, &[]));
+        match next.opened {
+            Some(opened) => thread::scope(|scope| {
+                let (warming, warm) = mpsc::channel::<()>();
+                let reply = move || (warm.recv_timeout(next.patience), send());
+                // The client learns of a failure to start the thread from its closed connection.
+                if thread::Builder::new().spawn_scoped(scope, reply).is_ok() {
+                    self.warm_up(opened);
+                }
+                drop(warming);
+            }),
+            None => send(),
+        }
+        if is_error {
             self.stop_if_damaged();
         }
-        let first = || {
-            let grant::Opened { grant, policy, .. } = next.opened?;
-            let mut context = RequestContext::under(policy, &self.gate, grant, Vec::new()).ok()?;
+        next.ran.into_iter().for_each(prepare_next);
+    }
+
+    /// Scans the workspace, searches its history and makes a sandbox, so that a grant's first command need not.
+    fn warm_up(&self, opened: grant::Opened) {
+        if let Ok(mut context) = RequestContext::under(opened.policy, &self.gate, opened.grant, Vec::new()) {
             context.busy = None;
             context.cancel = self.cancel.clone();
-            Some(context)
-        };
-        if let Some(mut context) =
-            next.ran.or_else(first).filter(|context| context.role.runs != Runs::Nothing)
-        {
-            context.remains.clear();
-            run::prepare_next(&mut context);
+            prepare_next(context);
         }
     }
 
@@ -153,6 +168,7 @@ impl Server {
             Request::Handoff { grant, text } => handoff::serve(gate, named(grant)?, text.as_deref()),
             Request::Grant(spec) => {
                 let opened = grant::open(gate, *spec, caller)?;
+                next.patience = GRANT_PATIENCE;
                 let data = serde_json::json!({ "id": opened.grant.id, "token": opened.token });
                 let _ = client.send(&Reply::Notice(opened.notes.join("\n")), &[]);
                 Ok(Done { data, ..Done::text(format!("{}\n", next.opened.insert(opened).token)) })
@@ -183,6 +199,13 @@ impl Server {
             }
             Request::Signal { .. } => Err(Error::usage("a signal can only follow a `run` on its connection")),
         }
+    }
+}
+
+fn prepare_next(mut context: RequestContext<'_>) {
+    context.remains.clear();
+    if context.role.runs != Runs::Nothing {
+        run::prepare_next(&mut context);
     }
 }
 

@@ -86,6 +86,8 @@ fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
         .enable_all()
         .max_blocking_threads(MOST_THREADS)
         .thread_stack_size(STACK_BYTES)
+        // An idle thread's cache of small blocks pins pages all over the heap, until the thread leaves.
+        .on_thread_stop(portero_sandbox::release_memory)
         .build()
         .cannot("start the runtime")?;
     runtime.block_on(async {

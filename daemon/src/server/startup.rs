@@ -28,7 +28,6 @@ pub fn detach() {
 }
 
 pub fn settle_in() {
-    portero_sandbox::limit_arenas();
     let _ = env::set_current_dir("/");
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
     let files = getrlimit(Resource::Nofile);

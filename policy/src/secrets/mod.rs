@@ -88,11 +88,12 @@ impl Lists {
     }
 
     fn kind_of_name(&self, path: &RelPath) -> Option<Kind> {
-        let has = |set: &TailSet| set.contains(path) && !self.example_names.contains(path);
+        let name = path.name().as_bytes();
+        let has = |set: &TailSet| set.contains(path, name) && !self.example_names.contains(path, name);
         let is_own = || !self.packages.contains(path, false);
         if has(&self.names) || self.hide.contains(path, false) {
             Some(Kind::Secret)
-        } else if self.key_names.contains(path) && is_own() {
+        } else if self.key_names.contains(path, name) && is_own() {
             Some(Kind::Key)
         } else if has(&self.dotenv_names) && is_own() {
             Some(Kind::Dotenv)
@@ -114,7 +115,7 @@ impl Lists {
 
 /// A copy is as secret as its original, and so is a name in other capitals.
 fn other_spellings(path: &RelPath) -> Vec<RelPath> {
-    let name = path.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let name = path.name().as_bytes();
     let lower = name.iter().any(u8::is_ascii_uppercase).then(|| name.to_ascii_lowercase());
     let others = backups::originals(name).into_iter().chain(lower.as_deref());
     others.map(|name| path.folder().unwrap_or_default().child(OsStr::from_bytes(name))).collect()
@@ -205,7 +206,7 @@ impl SecretRules {
 
     /// Whether programs load a file of this name as a dotenv file, which they do with no backup of one.
     pub fn is_dotenv(&self, path: &RelPath) -> bool {
-        self.merged.dotenv_names.contains(path)
+        self.merged.dotenv_names.contains(path, path.name().as_bytes())
             && self.kind(path).is_some()
             && backups::originals(path.name().as_bytes()).is_empty()
             && !path.extension().is_some_and(|ending| OTHER_FORMATS.iter().any(|other| ending == *other))
