@@ -36,15 +36,17 @@ enum Command {
     Grep(shim::tools::GrepArgs),
     /// List the files that match a pattern
     Glob(shim::tools::GlobArgs),
+    /// Take back your own changes to some paths
+    Revert(parent::RevertArgs),
     /// Say how a command would be judged, and run nothing
     Explain(shim::tools::ExplainArgs),
     /// List grants, and what waits for a decision
     Status(parent::StatusArgs),
     /// Show what a grant or a request has landed, or what a held request would
     Diff(parent::DiffArgs),
-    /// Land a held request's changes, and add their paths to the surface
+    /// Land a held request's changes, or apply the amendment that a denied one asks for
     Approve(parent::Decision),
-    /// Drop a held request's changes
+    /// Say no to a held or denied request
     Decline(parent::Decision),
     /// Widen a grant, on the record
     Amend(parent::AmendArgs),
@@ -77,6 +79,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Read(args) => shim::tools::read(args),
         Command::Grep(args) => shim::tools::grep(args),
         Command::Glob(args) => shim::tools::glob(args),
+        Command::Revert(args) => parent::revert(args),
         Command::Explain(args) => shim::tools::explain(args),
         Command::Status(args) => parent::status(args),
         Command::Diff(args) => parent::diff(args),

@@ -15,12 +15,15 @@ const MAX_TEXT: u64 = 1 << 20;
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Grant flags")]
 pub struct GrantFlags {
-    /// explorer, reader, worker, verifier, or a role from policy
+    /// explorer, reader, general, worker, verifier, or a role from policy
     #[arg(long)]
     role: Option<String>,
     /// Where a worker's changes may land, relative to the workspace (repeats)
     #[arg(long, value_name = "GLOB")]
     surface: Vec<String>,
+    /// Where it may delete or rename, inside its surface (repeats)
+    #[arg(long, value_name = "GLOB")]
+    delete: Vec<String>,
     /// A command that may run; a last * matches any further words (repeats)
     #[arg(long, value_name = "PATTERN")]
     allow: Vec<String>,
@@ -59,6 +62,7 @@ impl GrantFlags {
             authority: Authority {
                 role: self.role.unwrap_or_default(),
                 surface: self.surface,
+                deletions: self.delete,
                 allow: self.allow,
                 checks: self.check,
                 known_failures: self.known_failure,

@@ -33,5 +33,5 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(args: Vec<OsString>) -> Result<u8, Failure> {
-    shim::shortcut(&args[1..]).unwrap_or_else(|| cli::run(args))
+    shim::shortcut(&args[1..], cli::run).unwrap_or_else(|| cli::run(args))
 }

@@ -13,6 +13,12 @@ pub struct Authority {
     pub role: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub surface: Vec<String>,
+    /// Its surface is the workspace, less the surfaces of open grants.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub whole_workspace: bool,
+    /// Where it may delete or rename, inside its surface.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deletions: Vec<String>,
     /// Command patterns.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<String>,
@@ -40,10 +46,15 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// Adds what `more` gives. The role stays.
+    /// Adds what `more` gives. If that has a role, it replaces this one.
     pub fn widen(&mut self, more: Self) {
+        if !more.role.is_empty() {
+            self.role = more.role;
+        }
+        self.whole_workspace |= more.whole_workspace;
         let lists = [
             (&mut self.surface, more.surface),
+            (&mut self.deletions, more.deletions),
             (&mut self.allow, more.allow),
             (&mut self.checks, more.checks),
             (&mut self.known_failures, more.known_failures),
@@ -58,5 +69,30 @@ impl Authority {
         }
         self.doc = more.doc.or(self.doc.take());
         self.baseline = more.baseline.or(self.baseline.take());
+    }
+
+    /// Whether widening by `more` would change nothing.
+    pub fn includes(&self, more: &Self) -> bool {
+        let mut wider = self.clone();
+        wider.widen(more.clone());
+        wider == *self
+    }
+
+    /// An amendment as the words of a command line.
+    pub fn flags(&self) -> Vec<String> {
+        let role = (!self.role.is_empty()).then_some(("--role", &self.role));
+        let lists = [
+            ("--surface", &self.surface),
+            ("--delete", &self.deletions),
+            ("--allow", &self.allow),
+            ("--output", &self.outputs),
+            ("--net", &self.net),
+        ];
+        let entries = lists.into_iter().flat_map(|(flag, list)| list.iter().map(move |entry| (flag, entry)));
+        let words = |(flag, value): (&str, &String)| match value.starts_with('-') {
+            true => vec![format!("{flag}={value}")],
+            false => vec![flag.to_owned(), value.clone()],
+        };
+        role.into_iter().chain(entries).flat_map(words).collect()
     }
 }

@@ -22,6 +22,8 @@ pub struct Policy {
     protected: PathSet,
     steering: PathSet,
     by_products: PathSet,
+    reports: PathSet,
+    packages: PathSet,
     build_caches: PathSet,
     tests: PathSet,
 }
@@ -68,6 +70,8 @@ impl Policy {
             protected: PathSet::new(&settings.paths.protected),
             steering: PathSet::new(&settings.paths.steering),
             by_products: PathSet::new(&settings.paths.by_products),
+            reports: PathSet::new(&settings.paths.reports),
+            packages: PathSet::new(&settings.secrets.packages),
             build_caches: PathSet::new(&settings.paths.build_caches),
             tests: PathSet::new(&settings.paths.tests),
             entries,
@@ -151,6 +155,16 @@ impl Policy {
         self.by_products.contains(path, is_dir)
     }
 
+    /// Whether `path` is a log or a report, or lies in a directory of them.
+    pub fn is_report(&self, path: &RelPath, is_dir: bool) -> bool {
+        self.reports.contains(path, is_dir)
+    }
+
+    /// Whether `path` lies among installed packages.
+    pub fn is_in_packages(&self, path: &RelPath) -> bool {
+        self.packages.contains(path, false)
+    }
+
     pub fn is_build_cache(&self, path: &RelPath) -> bool {
         self.build_caches.contains(path, true) || self.by_products.contains(path, true)
     }
@@ -197,6 +211,6 @@ mod tests {
     #[test]
     fn an_unknown_role_lists_the_known_ones() {
         let error = Policy::builtin().role("wroker").unwrap_err().to_string();
-        assert_eq!(error, "unknown role `wroker`: the roles are explorer, reader, verifier, worker");
+        assert_eq!(error, "unknown role `wroker`: the roles are explorer, general, reader, verifier, worker");
     }
 }

@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::visible;
 
+/// The role of a subagent whose type is unknown, and the one that a refusal offers it in exchange.
+pub const READER: &str = "reader";
+pub const GENERAL: &str = "general";
+
 /// A key that is left out takes its strictest value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -13,6 +17,10 @@ pub struct Role {
     pub runs: Runs,
     /// Where its changes go.
     pub writes: Writes,
+    /// Where its task names no surface, it has the workspace, less the surfaces of open grants.
+    pub whole_workspace: bool,
+    /// The tools under `tools.external` are left to the runtime's own permissions.
+    pub external_tools: bool,
     /// It reads the feature document past `## Log`.
     pub reads_log: bool,
     /// The form of its handoff.
@@ -21,7 +29,8 @@ pub struct Role {
     pub allow: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// From the strictest to the mildest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Runs {
     /// No commands: only `read`, `grep` and `glob`.
@@ -33,6 +42,8 @@ pub enum Runs {
     Authorized,
     /// Anything that no rule forbids or reserves.
     Probes,
+    /// The same, and deletions and git in its scratch space too. Their effect decides.
+    Anything,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +68,8 @@ pub enum HandoffKind {
     /// A map with evidence.
     #[default]
     Explorer,
+    /// It owes none.
+    None,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

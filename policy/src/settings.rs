@@ -20,6 +20,7 @@ macro_rules! sections {
 /// The merged settings of all layers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
+    pub mode: Mode,
     pub minimum_tier: Tier,
     pub limits: Limits,
     pub paths: Paths,
@@ -76,6 +77,8 @@ sections! {
         pub steering: Vec<String>,
         /// Untracked workspace paths that stay private, as if git ignored them.
         pub by_products: Vec<String>,
+        /// Logs and reports. Outside a surface, new ones are by-products.
+        pub reports: Vec<String>,
         /// By-products whose edits are not worth announcing.
         pub build_caches: Vec<String>,
         /// Workspace paths that hold tests.
@@ -175,7 +178,9 @@ sections! {
         pub allow: Vec<String>,
         /// Tools that subagents may not call.
         pub deny: Vec<String>,
-        /// What happens to a tool in neither list.
+        /// Web and MCP tools, which some roles leave to the runtime's own permissions.
+        pub external: Vec<String>,
+        /// What happens to any other tool.
         pub unknown: UnknownTools,
     }
 
@@ -203,6 +208,15 @@ pub enum UnknownTools {
     Allow,
     #[default]
     Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// A worker runs only what its grant authorizes.
+    Strict,
+    /// Workers and verifiers run anything that no rule stops, and are judged by its effect.
+    Relaxed,
 }
 
 impl Limits {

@@ -52,6 +52,12 @@ impl Surface {
         Ok(Self { globs, by_start })
     }
 
+    /// Where a grant may delete. Here `old/**` takes in the directory `old` itself.
+    pub fn of_deletions(entries: &[String]) -> Result<Self, SurfaceError> {
+        let whole = |entry: &String| entry.strip_suffix("/**").map_or_else(|| entry.clone(), |dir| format!("{dir}/"));
+        Self::new(&entries.iter().map(whole).collect::<Vec<_>>())
+    }
+
     /// An entry that matches just `path` and what lies beneath it, whatever its characters.
     pub fn literal(path: &RelPath) -> String {
         let text = encode(path.as_os_str());
@@ -84,12 +90,12 @@ impl Surface {
         candidates.any(|(_, glob)| glob.may_match_beneath(&names))
     }
 
-    /// An entry of each surface such that some path matches both.
+    /// An entry of each surface such that some path matches both. Workers may share a lock file.
     pub fn overlap(&self, other: &Self) -> Option<(String, String)> {
-        self.globs.iter().find_map(|(ours, glob)| {
+        self.globs.iter().filter(|(_, glob)| !is_lock_file(glob)).find_map(|(ours, glob)| {
             let start = glob.literal_start();
             let mut candidates = other.starting_within(&start).chain(other.starting_beyond(&start));
-            let (theirs, _) = candidates.find(|(_, theirs)| glob.overlaps(theirs))?;
+            let (theirs, _) = candidates.find(|(_, theirs)| glob.overlaps(theirs) && !is_lock_file(theirs))?;
             Some((ours.clone(), theirs.clone()))
         })
     }
@@ -97,11 +103,6 @@ impl Surface {
     /// The literal prefix of every entry, with braces expanded.
     pub fn anchors(&self) -> Vec<RelPath> {
         self.globs.iter().map(|(_, glob)| anchor(glob)).collect()
-    }
-
-    /// The literal prefix of each entry that covers `path`.
-    pub fn anchors_covering(&self, path: &RelPath) -> Vec<RelPath> {
-        self.covering(path).map(anchor).collect()
     }
 
     /// The entries without a wildcard that cover `path`.
@@ -134,6 +135,11 @@ impl Surface {
 /// `path` with a slash after each name.
 fn with_slash(path: &RelPath) -> Vec<u8> {
     names(path.as_bytes()).flat_map(|name| name.iter().chain(b"/")).copied().collect()
+}
+
+fn is_lock_file(glob: &Glob) -> bool {
+    matches!(&glob.segments[..], [.., Segment::Name(name), Segment::Any]
+        if name.literal().is_some_and(crate::managers::is_lock_file))
 }
 
 fn anchor(glob: &Glob) -> RelPath {
@@ -200,6 +206,8 @@ mod tests {
             ("**/*.py", "docs/*.md", false),
             ("**/*.py", "docs/", true),
             ("src/*.py", "src/x/*.py", false),
+            ("web/package-lock.json", "web/package-lock.json", false),
+            ("web/package.json", "web/package.json", true),
             ("a/**/b/*.c", "**/x/*/y.*", true),
         ] {
             assert_eq!(surface(a).overlap(&surface(b)).is_some(), expected, "{a} {b}");
@@ -214,6 +222,5 @@ mod tests {
             assert!(entry.covers(&path(name)) && !entry.covers(&path("ab")), "{name}");
             assert_eq!(entry.anchors(), [path(name)]);
         }
-        assert_eq!(surface("gen/{a,b}/*.rs").anchors_covering(&path("gen/b/x.rs")), [path("gen/b")]);
     }
 }

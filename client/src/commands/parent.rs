@@ -1,13 +1,14 @@
 //! The parent's commands: grants, decisions and handoffs.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use portero_protocol::{Caller, Envelope, Request, Socket, is_token};
+use portero_protocol::{Caller, Envelope, Request, Socket, is_token, text_of};
 
 use crate::connect;
 use crate::failure::Failure;
 use crate::flags::{GrantFlags, WorkspaceFlag, ambient_token, read_text};
-use crate::output::show;
+use crate::output::{say, show};
 
 #[derive(clap::Args)]
 pub struct GrantArgs {
@@ -59,8 +60,33 @@ pub struct UndoArgs {
 
 #[derive(clap::Args)]
 pub struct Decision {
-    /// A held request, such as r-41
-    id: String,
+    /// Held or denied requests, such as r-41
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
+}
+
+impl Decision {
+    /// Decides each on its own, and gives the worst exit code.
+    fn send(self, request: impl Fn(String) -> Request) -> Result<u8, Failure> {
+        let codes = self.ids.into_iter().map(|id| {
+            let shown = connect::ask(Caller::default(), request(id)).and_then(|done| show(done, false));
+            shown.unwrap_or_else(|failure| {
+                say(&failure.message);
+                failure.exit
+            })
+        });
+        Ok(codes.max().unwrap_or_default())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct RevertArgs {
+    /// Files or directories
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<OsString>,
+    /// A grant's token, id or name [default: PORTERO_GRANT, else the workspace's]
+    #[arg(long, value_name = "TOKEN-OR-ID")]
+    grant: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -109,11 +135,11 @@ pub fn diff(args: DiffArgs) -> Result<u8, Failure> {
 }
 
 pub fn approve(args: Decision) -> Result<u8, Failure> {
-    show(connect::ask(Caller::default(), Request::Approve { id: args.id })?, false)
+    args.send(|id| Request::Approve { id })
 }
 
 pub fn decline(args: Decision) -> Result<u8, Failure> {
-    show(connect::ask(Caller::default(), Request::Decline { id: args.id })?, false)
+    args.send(|id| Request::Decline { id })
 }
 
 pub fn amend(args: AmendArgs) -> Result<u8, Failure> {
@@ -141,8 +167,17 @@ pub fn handoff(args: HandoffArgs) -> Result<u8, Failure> {
             (Some(read_text(&file.unwrap_or("-".into()), "handoff")?), json)
         }
     };
-    let grant = args.grant.or_else(ambient_token);
+    ask_as_either(args.grant, json, |grant| Request::Handoff { grant, text })
+}
+
+pub fn revert(args: RevertArgs) -> Result<u8, Failure> {
+    ask_as_either(args.grant, false, |grant| Request::Revert { grant, paths: args.paths.iter().map(text_of).collect() })
+}
+
+/// For a request that a subagent makes with its token, and a parent with any name of the grant.
+fn ask_as_either(grant: Option<String>, json: bool, request: impl FnOnce(Option<String>) -> Request) -> Result<u8, Failure> {
+    let grant = grant.or_else(ambient_token);
     let socket = if grant.as_deref().is_some_and(is_token) { Socket::Gate } else { Socket::Control };
-    let envelope = Envelope::new(WorkspaceFlag::default().caller()?, Request::Handoff { grant, text });
+    let envelope = Envelope::new(WorkspaceFlag::default().caller()?, request(grant));
     show(connect::exchange(socket, &envelope, &[], |connection| connection.receive())?, json)
 }

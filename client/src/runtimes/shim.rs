@@ -6,8 +6,6 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 
-use portero_policy::shell;
-
 use super::{program, quoted};
 use crate::connect;
 use crate::failure::Failure;
@@ -32,26 +30,5 @@ pub fn prepare(args: &[OsString]) -> Result<Vec<OsString>, Failure> {
         .and_then(|nothing| Ok(rustix::stdio::dup2_stdin(nothing)?))
         .map_err(|error| Failure::gate(format!("cannot close stdin: {error}")))?;
 
-    if let Some(words) = script.to_str().and_then(|script| own_command(script, &token)) {
-        return Ok(words.into_iter().map(Into::into).collect());
-    }
     Ok(vec!["portero".into(), "run".into(), "--grant".into(), token.into(), "-c".into(), script.clone()])
-}
-
-/// A lone `portero` command of the few that are a subagent's own, with its token put in.
-///
-/// They run outside the sandbox, so none may name a file for this process to open. A second `--grant`, or a
-/// grant flag, is a usage error: the text cannot pick another authority.
-fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
-    let mut words = script.contains("portero").then(|| shell::words(script))??;
-    let (program, rest) = words.split_first()?;
-    let verbs = match Vec::from_iter(rest.iter().map(String::as_str))[..] {
-        _ if program.rsplit('/').next() != Some("portero") => return None,
-        ["read" | "grep" | "glob", ..] if !rest.iter().any(|word| word.starts_with("--workspace")) => 1,
-        ["run", "--on-baseline" | "--compare", "-c", _] => 1,
-        ["handoff", "draft"] => 2,
-        _ => return None,
-    };
-    words.insert(1 + verbs, format!("--grant={token}"));
-    Some(words)
 }

@@ -1,6 +1,7 @@
 //! The shim: sends a command to the daemon and behaves like the shell that would have run it.
 
 pub mod check;
+mod diagnose;
 mod streams;
 pub mod tools;
 
@@ -10,11 +11,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use portero_policy::{decode, shell};
-use portero_protocol::{Access, Command, Envelope, Mode, Report, Request, Run, Socket, text_of};
+use portero_protocol::{Access, Command, Envelope, Mode, Report, Request, Run, Socket, is_token, text_of};
 
 use crate::connect;
 use crate::failure::Failure;
-use crate::flags::AccessFlags;
+use crate::flags::{AccessFlags, ambient_token};
 use crate::output::say;
 use streams::Streams;
 
@@ -28,10 +29,10 @@ pub struct RunArgs {
     /// End the command after this long; nothing lands
     #[arg(long, value_name = "SECONDS", value_parser = milliseconds)]
     timeout: Option<u64>,
-    /// For a verifier: run on the baseline commit
+    /// Run on the baseline commit; nothing lands
     #[arg(long, conflicts_with = "compare")]
     on_baseline: bool,
-    /// For a verifier: run here and on the baseline, and say whether a failure is new
+    /// Run here and on the baseline, and say whether a failure is new
     #[arg(long)]
     compare: bool,
     #[command(flatten)]
@@ -65,19 +66,42 @@ fn milliseconds(seconds: &str) -> Result<u64, &'static str> {
     }
 }
 
-/// Serves `-c SCRIPT` and `run --grant TOKEN -c SCRIPT` without building the whole command line's parser.
-pub fn shortcut(args: &[OsString]) -> Option<Result<u8, Failure>> {
+/// Serves `-c SCRIPT` and `run --grant TOKEN -c SCRIPT` without building the whole command line's parser. That is
+/// `parse`, which gets a script that is one of the subagent's own `portero` commands.
+pub fn shortcut(args: &[OsString], parse: fn(Vec<OsString>) -> Result<u8, Failure>) -> Option<Result<u8, Failure>> {
     let (grant, script) = match args {
         [run, grant, token, flag, script] if run == "run" && grant == "--grant" && flag == "-c" => {
             (Some(token.to_str()?.to_owned()), script.clone())
         }
-        _ => (None, as_a_shell(args)?),
+        _ => (ambient_token(), as_a_shell(args)?),
     };
+    let token = grant.as_deref().filter(|grant| is_token(grant));
+    if let Some(words) = script.to_str().zip(token).and_then(|(script, token)| own_command(script, token)) {
+        return Some(parse(words.into_iter().map(Into::into).collect()));
+    }
     Some(run(RunArgs {
         command: CommandArgs { script: Some(script), argv: Vec::new() },
         access: AccessFlags { grant, ..AccessFlags::default() },
         ..RunArgs::default()
     }))
+}
+
+/// A lone `portero` command of the few that are a subagent's own, with its token put in.
+///
+/// They run outside the sandbox, so none may name a file for this process to open. A second `--grant`, or a
+/// grant flag, is a usage error: the text cannot pick another authority.
+fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
+    let mut words = script.contains("portero").then(|| shell::words(script))??;
+    let (program, rest) = words.split_first()?;
+    let verbs = match Vec::from_iter(rest.iter().map(String::as_str))[..] {
+        _ if program.rsplit('/').next() != Some("portero") => return None,
+        ["read" | "grep" | "glob" | "revert", ..] if !rest.iter().any(|word| word.starts_with("--workspace")) => 1,
+        ["run", "--on-baseline" | "--compare", "-c", _] => 1,
+        ["handoff", "draft"] => 2,
+        _ => return None,
+    };
+    words.insert(1 + verbs, format!("--grant={token}"));
+    Some(words)
 }
 
 /// The script that a shell's command line stands for: `-c` among other options, the text, `$0` and arguments.
@@ -143,10 +167,11 @@ pub fn run(args: RunArgs) -> Result<u8, Failure> {
         &descriptors,
         |connection| streams.next_reply(connection),
     );
-    let relayed = streams.finish();
+    let (errors, relayed) = streams.finish();
     let (outcome, report) = match answer {
         Ok(done) => {
             done.notes.iter().for_each(|note| say(note));
+            done.confines.iter().flat_map(|confines| diagnose::causes(&errors, confines)).for_each(|line| say(&line));
             // The command wrote to a pipe, so it never learned of this.
             let lost =
                 relayed.inspect_err(|error| say(&format!("cannot write the command's output: {error}")));

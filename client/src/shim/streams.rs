@@ -2,7 +2,7 @@
 //!
 //! An unnamed pipe is handed over as it is, so its bytes are never copied. Anything else is
 //! relayed through a pipe: a descriptor of a real file or terminal would let the command change the
-//! file's mode, or type into the terminal.
+//! file's mode, or type into the terminal. Stderr is always relayed, because its end may explain a failure.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -17,6 +17,8 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::stdio;
 
 const CHUNK: usize = 64 << 10;
+/// How much of the end of stderr is kept.
+const TAIL: usize = 16 << 10;
 
 pub struct Streams {
     input: Option<Input>,
@@ -24,6 +26,7 @@ pub struct Streams {
     signals: Option<SignalFd>,
     /// Why some output did not reach its target.
     lost: Option<Errno>,
+    errors: Vec<u8>,
 }
 
 /// Our stdin, on its way into the command's pipe.
@@ -39,6 +42,7 @@ struct Input {
 struct Output {
     reader: OwnedFd,
     target: BorrowedFd<'static>,
+    carries_errors: bool,
 }
 
 fn can_hand_over(stat: &Stat) -> bool {
@@ -60,7 +64,7 @@ fn anonymous_pipe_device() -> u64 {
 impl Streams {
     /// Also gives the command's stdin, stdout and stderr.
     pub fn open() -> io::Result<(Self, [OwnedFd; 3])> {
-        let mut streams = Self { input: None, outputs: Vec::new(), signals: None, lost: None };
+        let mut streams = Self { input: None, outputs: Vec::new(), signals: None, lost: None, errors: Vec::new() };
         let stdin = if can_hand_over(&rustix::fs::fstat(stdio::stdin())?) {
             stdio::stdin().try_clone_to_owned()?
         } else {
@@ -71,20 +75,20 @@ impl Streams {
             reader
         };
         let (out, err) = (rustix::fs::fstat(stdio::stdout())?, rustix::fs::fstat(stdio::stderr())?);
-        let stdout = streams.output(stdio::stdout(), &out)?;
         // One pipe for both keeps their order.
         let shared = (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino);
-        let stderr = if shared { stdout.try_clone()? } else { streams.output(stdio::stderr(), &err)? };
+        let stdout = match can_hand_over(&out) && !shared {
+            true => stdio::stdout().try_clone_to_owned()?,
+            false => streams.relay_to(stdio::stdout(), shared)?,
+        };
+        let stderr = if shared { stdout.try_clone()? } else { streams.relay_to(stdio::stderr(), true)? };
         Ok((streams, [stdin, stdout, stderr]))
     }
 
-    fn output(&mut self, target: BorrowedFd<'static>, stat: &Stat) -> io::Result<OwnedFd> {
-        if can_hand_over(stat) {
-            return target.try_clone_to_owned();
-        }
+    fn relay_to(&mut self, target: BorrowedFd<'static>, carries_errors: bool) -> io::Result<OwnedFd> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
-        self.outputs.push(Output { reader, target });
+        self.outputs.push(Output { reader, target, carries_errors });
         Ok(writer)
     }
 
@@ -107,7 +111,7 @@ impl Streams {
             let mut streams_ready = ready[2..].iter().copied();
             self.outputs.retain(|output| {
                 streams_ready.next() != Some(true)
-                    || output.relay().map_err(|error| self.lost = Some(error)).is_ok()
+                    || output.relay(&mut self.errors).map_err(|error| self.lost = Some(error)).is_ok()
             });
             if let (Some(true), Some(input)) = (streams_ready.next(), &mut self.input) {
                 input.relay();
@@ -124,10 +128,10 @@ impl Streams {
     }
 
     /// Passes on the last output, and gives a seekable stdin back what the command did not read.
-    /// Fails if output was lost, unless its reader had left.
-    pub fn finish(mut self) -> io::Result<()> {
+    /// Gives the end of stderr, and a failure if output was lost, unless its reader had left.
+    pub fn finish(mut self) -> (Vec<u8>, io::Result<()>) {
         for output in &self.outputs {
-            while output.relay().map_err(|error| self.lost = Some(error)).is_ok_and(|size| size > 0) {}
+            while output.relay(&mut self.errors).map_err(|error| self.lost = Some(error)).is_ok_and(|size| size > 0) {}
         }
         if let Some(input) = self.input {
             let unread = rustix::io::ioctl_fionread(&input.reader).unwrap_or(0) + input.pending.len() as u64;
@@ -135,9 +139,8 @@ impl Streams {
                 let _ = rustix::fs::seek(stdio::stdin(), SeekFrom::Current(-(unread as i64)));
             }
         }
-        self.lost
-            .filter(|error| ![Errno::PIPE, Errno::CONNRESET].contains(error))
-            .map_or(Ok(()), |error| Err(error.into()))
+        let lost = self.lost.filter(|error| ![Errno::PIPE, Errno::CONNRESET].contains(error));
+        (self.errors, lost.map_or(Ok(()), |error| Err(error.into())))
     }
 }
 
@@ -189,10 +192,16 @@ impl Input {
 
 impl Output {
     /// Moves one chunk and gives its size. After an error the pipe is closed, which ends its writer.
-    fn relay(&self) -> Result<usize, Errno> {
+    fn relay(&self, errors: &mut Vec<u8>) -> Result<usize, Errno> {
         let mut chunk = Vec::with_capacity(CHUNK);
         match rustix::io::read(&self.reader, rustix::buffer::spare_capacity(&mut chunk)) {
-            Ok(_) => write_all(self.target, &chunk).map(|()| chunk.len()),
+            Ok(_) => {
+                if self.carries_errors {
+                    errors.extend(&chunk[chunk.len().saturating_sub(TAIL)..]);
+                    errors.drain(..errors.len().saturating_sub(TAIL));
+                }
+                write_all(self.target, &chunk).map(|()| chunk.len())
+            }
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),
             Err(error) => Err(error),
         }

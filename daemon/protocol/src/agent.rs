@@ -167,9 +167,9 @@ pub enum Decision {
 }
 
 impl Home {
-    /// Where the hook leaves warnings for a parent's next event.
-    pub fn agents(&self) -> PathBuf {
-        self.state.join("agents")
+    /// Where warnings wait for the next event of the parent in `session`.
+    pub fn mailbox(&self, session: &str) -> PathBuf {
+        self.state.join(format!("agents/{}.warnings", &blake3::hash(session.as_bytes()).to_hex()[..32]))
     }
 
     /// Where the shim finds the token of a subagent's grant, which thus stays out of transcripts and `ps`.

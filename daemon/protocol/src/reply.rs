@@ -48,6 +48,9 @@ pub struct Done {
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
+    /// After a command that failed: what it was kept from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confines: Option<Confines>,
     /// The answer for a program: what `--json` prints.
     #[serde(skip_serializing_if = "serde_json::Value::is_null")]
     pub data: serde_json::Value,
@@ -61,6 +64,22 @@ impl Done {
     pub fn data(data: &impl Serialize) -> Self {
         Self { data: serde_json::to_value(data).unwrap_or_default(), ..Self::default() }
     }
+}
+
+/// All that the client needs to tell from a failed command's errors whether the gate was the cause.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Confines {
+    /// The paths of the host that commands see.
+    pub shown: Vec<String>,
+    /// Those that are kept from them as credentials, as patterns.
+    pub credentials: Vec<String>,
+    /// Each private directory, and the host's path that it stands for.
+    pub private_dirs: Vec<(String, String)>,
+    /// What to say if it failed for lack of a network.
+    pub no_network: Option<String>,
+    /// The output of the checks that failed.
+    pub check_output: String,
 }
 
 /// The outcome of one request, as `--report` writes it.
@@ -112,6 +131,19 @@ pub struct DaemonStatus {
 pub struct Status {
     pub grants: Vec<GrantStatus>,
     pub held: Vec<HeldStatus>,
+    #[serde(default)]
+    pub denied: Vec<DeniedStatus>,
+}
+
+/// A refusal whose amendment waits for the parent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeniedStatus {
+    pub id: String,
+    pub grant: String,
+    pub command: String,
+    pub rule: String,
+    /// The amendment, as the flags of `amend`.
+    pub offer: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -94,6 +94,11 @@ pub enum Request {
         grant: Option<String>,
         text: Option<String>,
     },
+    /// Takes back the grant's own changes to these paths. The gate socket takes only a token for `grant`.
+    Revert {
+        grant: Option<String>,
+        paths: Vec<String>,
+    },
     Grant(Box<GrantSpec>),
     Amend {
         grant: Option<String>,

@@ -12,6 +12,6 @@ pub(crate) struct Sanitized {
 /// `None` if there is no such regular file.
 pub(crate) fn read(path: &Path) -> Option<Sanitized> {
     let original = path.is_file().then(|| fs::read(path).ok())??;
-    let content = portero_policy::without_credentials(&original);
+    let content = portero_policy::user_config(path, &original);
     Some(Sanitized { changed: content != original, content })
 }

@@ -273,10 +273,15 @@ impl<'a> Classifier<'a> {
             return Ok((above.is_cache || !self.rules.snapshot.secrets.hides(path)).then(|| above.clone()));
         }
         let is_tagged = is_dir && self.is_tagged_cache(path);
-        if !(is_tagged || self.ignores.is_ignored(path, is_dir)) || self.ignores.is_tracked(path)? {
+        let is_ignored = is_tagged || self.ignores.is_ignored(path, is_dir) || self.is_stray_report(path, is_dir)?;
+        if !is_ignored || self.ignores.is_tracked(path)? {
             return Ok(None);
         }
-        let stays = if self.rules.is_protected(path, (!is_dir).then(|| self.tree.join(path)).as_deref()) {
+        // Packages ship their authors' editor tasks and agents' instructions, which must not hold up an install.
+        let is_shipped = self.rules.policy.is_in_packages(path) && self.rules.policy.is_steering(path);
+        let stays = if is_shipped && !self.rules.surface.literals_covering(path).contains(path) {
+            true
+        } else if self.rules.is_protected(path, (!is_dir).then(|| self.tree.join(path)).as_deref()) {
             self.ignores.is_ignored(&folder, true) && self.workspace.lstat(path)?.is_none()
         } else {
             let named = self.named();
@@ -284,6 +289,18 @@ impl<'a> Classifier<'a> {
         };
         let is_cache = is_tagged || self.rules.policy.is_build_cache(path);
         Ok(stays.then(|| ByProduct { top: path.clone(), is_cache }))
+    }
+
+    /// Whether `path` is a new log or report, or in an untracked directory of them, that would otherwise be held.
+    fn is_stray_report(&mut self, path: &RelPath, is_dir: bool) -> io::Result<bool> {
+        let policy = self.rules.policy;
+        if !policy.is_report(path, is_dir) || self.rules.object_to_place(path, is_dir).is_none() {
+            return Ok(false);
+        }
+        match path.descent().find(|above| (is_dir || above != path) && policy.is_report(above, true)) {
+            Some(dir) => Ok(!self.ignores.is_tracked(&dir)?),
+            None => Ok(self.workspace.lstat(path)?.is_none()),
+        }
     }
 
     /// A cache marks itself with this file. A command cannot turn a folder of the user's into one.

@@ -10,8 +10,9 @@ use portero_sandbox::is_lease_refused;
 use portero_tree::clock::{self, changed_at, modified_at};
 use portero_tree::{Objection, PathChange, Rule, disk};
 
+use super::deletions::object_to_deletions;
 use super::steering::Steering;
-use super::{Classifier, Rules};
+use super::{Classifier, Provenance, Rules};
 use crate::words::excerpt;
 use crate::workspace::Changed;
 
@@ -24,6 +25,7 @@ pub enum Origin<'a> {
         tree: &'a Path,
         through_git: &'a [Objection],
         meanwhile: &'a Changed,
+        provenance: &'a Provenance,
         spent_check: Option<&'a str>,
     },
     /// The files in `tree` were private, and the grant or the ignore rules have changed since.
@@ -33,6 +35,8 @@ pub enum Origin<'a> {
     /// The parent said yes to a request that these objections held.
     Approval(&'a [Objection]),
     Undo,
+    /// The grant takes back changes of its own.
+    Revert,
     /// A runtime's own tool is about to write, in place, to the paths. Their new content is not known.
     NativeEdit {
         spent_check: Option<&'a str>,
@@ -61,20 +65,19 @@ pub fn decide<'c>(
     origin: Origin<'_>,
     rules: &Rules<'_>,
 ) -> Result<Cleared<'c>, Vec<Objection>> {
-    let mut ignores = rules.ignores();
-    let mut object = |change: &PathChange| {
+    let object = |change: &PathChange| {
         let (by_rules, meanwhile) = match origin {
             Origin::Command { tree, meanwhile, .. } => {
-                (rules.object_to(change, changes, tree, &mut ignores), Some(meanwhile))
+                (rules.object_to(change, changes, tree), Some(meanwhile))
             }
             Origin::Amendment { tree } => {
-                (rules.object_to(change, changes, tree, &mut ignores), Some(&Changed::default()))
+                (rules.object_to(change, changes, tree), Some(&Changed::default()))
             }
             // The policy may protect more now than when the request was held.
-            Origin::Approval(_) if !change.old.is_dir() && !change.new.is_dir() => {
+            Origin::Approval(_) | Origin::Revert if !change.old.is_dir() && !change.new.is_dir() => {
                 (rules.object_to_name(&change.path), None)
             }
-            Origin::Approval(_) | Origin::Undo => (None, None),
+            Origin::Approval(_) | Origin::Undo | Origin::Revert => (None, None),
             Origin::NativeEdit { .. } => return object_to_write_in_place(&change.path, rules),
         };
         match by_rules {
@@ -91,8 +94,13 @@ pub fn decide<'c>(
     };
     let mut objections =
         if let Origin::Command { through_git, .. } = origin { through_git.to_vec() } else { Vec::new() };
-    objections.extend(changes.iter().filter_map(&mut object));
-    if !matches!(origin, Origin::Approval(_) | Origin::Undo) && rules.lands() {
+    objections.extend(match origin {
+        Origin::Command { provenance, .. } => object_to_deletions(changes, provenance, rules),
+        Origin::Amendment { .. } => object_to_deletions(changes, &Provenance::default(), rules),
+        _ => Vec::new(),
+    });
+    objections.extend(changes.iter().filter_map(object));
+    if !matches!(origin, Origin::Approval(_) | Origin::Undo | Origin::Revert) && rules.lands() {
         let (steering, is_known) = (Steering::new(rules), !matches!(origin, Origin::NativeEdit { .. }));
         objections.extend(
             changes

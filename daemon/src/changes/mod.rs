@@ -3,11 +3,13 @@
 
 mod classify;
 mod decide;
+mod deletions;
 pub mod diff;
 mod git;
 pub mod intent;
 pub mod log;
 mod merge;
+mod provenance;
 mod renames;
 pub mod reverse;
 mod rules;
@@ -15,5 +17,7 @@ mod steering;
 
 pub use classify::Classifier;
 pub use decide::{Cleared, Origin, decide, is_in_use};
+pub use deletions::deletes;
 pub use git::GitEffects;
+pub use provenance::Provenance;
 pub use rules::Rules;

@@ -1,8 +1,11 @@
 //! What one grant may change, path by path.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use portero_policy::{Authority, ChangeKind, Policy, RelPath, Role, SecretName, Surface, Writes, decode};
+use portero_store::GrantId;
+use portero_policy::{Authority, Policy, RelPath, Role, SecretName, Surface, Writes, decode};
 use portero_tree::{Node, Objection, PathChange, Rule, change_at, is_staging_name, resolve_with};
 
 use crate::git::{self, Ignores};
@@ -17,6 +20,9 @@ pub struct Rules<'a> {
     pub authority: &'a Authority,
     pub surface: &'a Surface,
     pub outputs: &'a Surface,
+    pub deletions: &'a Surface,
+    /// If the grant has the whole workspace: the surfaces of the other open grants, which it has not.
+    pub all_but: Option<Vec<(GrantId, Arc<Surface>)>>,
     pub git: &'a git::Environment,
     /// The dotenv files that the command's text copies from an example.
     pub made_dotenvs: &'a [RelPath],
@@ -57,25 +63,28 @@ impl<'a> Rules<'a> {
             .then(|| protected(path))
     }
 
-    pub(super) fn object_to_place(&self, path: &RelPath, is_new_dir: bool) -> Option<Objection> {
-        let fits = |surface: &Surface| surface.covers(path) || is_new_dir && surface.may_cover_beneath(path);
+    /// `is_container` says that `path` is a directory which comes or goes with what is in it.
+    pub fn object_to_place(&self, path: &RelPath, is_container: bool) -> Option<Objection> {
+        let fits = |surface: &Surface| surface.covers(path) || is_container && surface.may_cover_beneath(path);
         if !self.lands() {
             let reason = format!("would change, and the role {} changes nothing", self.authority.role);
             Some(Objection::new(Rule::Role, path, reason))
-        } else if !fits(self.surface) && !fits(self.outputs) {
-            Some(Objection::new(Rule::Surface, path, "is outside your surface"))
-        } else {
+        } else if fits(self.surface) || fits(self.outputs) {
             None
+        } else if let Some(others) = &self.all_but {
+            let (other, _) = others.iter().find(|(_, surface)| surface.covers(path))?;
+            Some(Objection::new(Rule::Surface, path, format!("is in the surface of {other}, which is at work there")))
+        } else {
+            Some(Objection::new(Rule::Surface, path, "is outside your surface"))
         }
     }
 
-    /// Judges `change`, one of `all`, whose files are in `tree`.
+    /// Judges `change`, one of `all`, whose files are in `tree`. Whether it may delete is decided apart.
     pub(super) fn object_to(
         &self,
         change: &PathChange,
         all: &[PathChange],
         tree: &Path,
-        ignores: &mut Ignores<'_>,
     ) -> Option<Objection> {
         let path = &change.path;
         let object = |rule, reason: &str| Some(Objection::new(rule, path, reason));
@@ -89,31 +98,19 @@ impl<'a> Rules<'a> {
         if change.new == Node::Special || change.old == Node::Special {
             return object(Rule::Special, "is a pipe, a socket or a device");
         }
-        // An installer clears out what it installed before.
-        let mut is_output = || {
-            self.outputs.covers(path)
-                && ignores.is_ignored(path, change.old.is_dir())
-                && !ignores.is_tracked(path).unwrap_or(true)
-        };
-        match (&change.new, change.kind()) {
+        match &change.new {
             _ if !self.lands() => self.object_to_place(path, false),
-            (Node::File { mode, .. }, _) if mode & 0o6000 != 0 => {
+            Node::File { mode, .. } if mode & 0o6000 != 0 => {
                 object(Rule::Setuid, "would be setuid or setgid")
             }
-            (Node::Symlink { target }, _) if turns_back(Path::new(&decode(target))) => object(
+            Node::Symlink { target } if turns_back(Path::new(&decode(target))) => object(
                 Rule::Link,
                 "is a link with `..` after a name, which a later link could lead elsewhere",
             ),
-            (Node::Symlink { .. }, _) if !self.resolves_harmlessly(path, all) => {
+            Node::Symlink { .. } if !self.resolves_harmlessly(path, all) => {
                 object(Rule::Link, "is a link out of the workspace, or to a protected path")
             }
-            (_, ChangeKind::Deleted) if !is_output() => {
-                object(Rule::Delete, "would be deleted, which is the parent's to do")
-            }
-            (_, ChangeKind::Replaced) if !is_output() => {
-                object(Rule::Delete, "would be replaced by another kind of file, which deletes it")
-            }
-            _ => self.object_to_place(path, change.is_new_dir()),
+            _ => self.object_to_place(path, change.is_new_dir() || change.old.is_dir() && !change.new.exists()),
         }
     }
 
@@ -133,9 +130,20 @@ impl<'a> Rules<'a> {
             !self.is_protected(&target, None)
                 && (resolved.path.is_dir() || self.policy.secret_name(&target) != SecretName::Yes)
         };
+        // A virtualenv cannot do without the link to its interpreter.
+        let is_python = |file: &Path| {
+            file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+                && file.parent().is_some_and(|dir| dir.ends_with("bin"))
+        };
+        let is_interpreter = || {
+            self.outputs.covers(path)
+                && is_python(path)
+                && is_python(&resolved.path)
+                && resolved.path.metadata().is_ok_and(|meta| meta.is_file() && meta.mode() & 0o111 != 0)
+        };
         !depends_on_reader
             && !resolved.is_loop
-            && RelPath::within(root, &resolved.path).is_some_and(is_harmless)
+            && RelPath::within(root, &resolved.path).map_or_else(is_interpreter, is_harmless)
     }
 }
 

@@ -66,6 +66,13 @@ pub struct Ended {
     pub remains: portero_sandbox::Running,
 }
 
+impl Ended {
+    /// Whether it, or a check in it, failed by itself.
+    pub fn has_failed(&self) -> bool {
+        self.cut.is_none() && (self.exit.code != 0 || self.checks.iter().any(|check| check.exit_code != 0))
+    }
+}
+
 impl Launch<'_> {
     /// `None` if overlayfs was refused, which the workspace then remembers: nothing has run.
     pub fn run(&self, session: &dyn Session, client: &mut Connection) -> Result<Option<Ended>> {

@@ -58,7 +58,7 @@ pub struct Sandboxes {
 
 pub struct Confined {
     pub sandbox: Sandbox,
-    /// The readable directories that a policy file has opened.
+    /// The directories that a policy file or a link has opened, which may hold secrets.
     pub opened: Vec<PathBuf>,
     pub(super) outside: Mutex<OutsideWrites>,
 }
@@ -217,10 +217,12 @@ impl Sandboxes {
         let root = &needs.workspace.root;
         let mut shown = host::skill_paths(needs.skills, root, needs.home);
         shown.extend(git.iter().flat_map(|git| &git.alternates).cloned());
+        let linked = host::linked_dirs(needs.policy, root, needs.home);
         let mut exposure =
-            host::exposure(needs.policy, root, needs.env, &shown, &executor.exe, &executor.hidden);
+            host::exposure(needs.policy, root, needs.env, (&shown, &linked), &executor.exe, &executor.hidden);
         exposure.borrowed.extend(made_for.borrowed.iter().map(|(dir, _)| dir.clone()));
-        let opened = host::opened_dirs(needs.policy, needs.env, &exposure.readable, root);
+        let mut opened = host::opened_dirs(needs.policy, needs.env, &exposure.readable, root);
+        opened.extend(linked);
         let fits = |slot: &Slot| {
             let spec = slot.confined.sandbox.spec();
             (spec.tier, &spec.workspace, &spec.exposure) == (tier, root, &exposure)

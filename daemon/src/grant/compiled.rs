@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use portero_policy::{Authority, Surface, decode};
 use portero_store::GrantRecord;
@@ -14,8 +15,9 @@ use crate::git;
 #[derive(Clone)]
 pub struct CompiledGrant {
     pub record: GrantRecord,
-    pub surface: Surface,
+    pub surface: Arc<Surface>,
     pub outputs: Surface,
+    pub deletions: Surface,
     pub env: Vec<(OsString, OsString)>,
     /// The parent's home folder.
     pub home: PathBuf,
@@ -24,11 +26,12 @@ pub struct CompiledGrant {
 
 impl CompiledGrant {
     pub fn new(record: GrantRecord) -> Result<Self> {
-        let surface = Surface::new(&record.authority.surface).map_err(Error::usage)?;
+        let surface = Surface::new(&record.authority.surface).map_err(Error::usage)?.into();
+        let deletions = Surface::of_deletions(&record.authority.deletions).map_err(Error::usage)?;
         let outputs = Surface::new(&record.authority.outputs).map_err(Error::usage)?;
         let env: Vec<_> = record.env.iter().map(|(name, value)| (decode(name), decode(value))).collect();
         let git = git::Environment::new(&env);
-        Ok(Self { record, surface, outputs, env, home: git.home.clone(), git })
+        Ok(Self { record, surface, outputs, deletions, env, home: git.home.clone(), git })
     }
 
     pub fn is_opened_by(&self, token_hash: &str) -> bool {

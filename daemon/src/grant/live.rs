@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use portero_ledger::{Entry, Kind};
 use portero_policy::RelPath;
 use portero_policy::delegation::history::Event;
-use portero_store::{GrantId, GrantRecord, GrantState, Store};
+use portero_store::{GrantId, GrantRecord, GrantState, Operation, Store};
 use portero_tree::clock::{self, FileTime};
 use portero_tree::lock;
 
@@ -113,7 +113,11 @@ impl Grant {
 
     /// All that it has landed and that is not undone.
     pub fn edits(&self) -> Result<Edits> {
-        Ok(log::edits(log::in_effect(self.store.operations(self.id).cannot("read what the grant landed")?)))
+        self.operations_in_effect().map(log::edits)
+    }
+
+    pub fn operations_in_effect(&self) -> Result<Vec<Operation>> {
+        Ok(log::in_effect(self.store.operations(self.id).cannot("read what the grant landed")?))
     }
 
     /// Notes that its view keeps something, so that losing that in a crash can be announced.

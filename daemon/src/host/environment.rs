@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use portero_policy::Policy;
-use portero_sandbox::{Confinement, Sandbox};
+use portero_sandbox::{Confinement, Sandbox, SandboxSpec};
 
 use super::places::is_relocation;
 
@@ -58,7 +58,7 @@ pub fn environment(
             }
             // The private home links to the toolchains, and unlike the real one it can be written.
             let is_shown = spec.exposure.readable.iter().any(|tree| Path::new(value).starts_with(tree));
-            if (is_relocation(name) || name == "XDG_STATE_HOME")
+            if is_relocation(name)
                 && !is_shown
                 && !Path::new(value).starts_with(&spec.scratch)
             {
@@ -66,6 +66,10 @@ pub fn environment(
             }
         }
         env.entry("TMPDIR".into()).or_default();
+        // The user's trust names the workspace by its own path.
+        if let Some(copy) = copy.filter(|_| is_trusted_by_mise(spec)) {
+            env.insert("MISE_TRUSTED_CONFIG_PATHS".into(), copy.into());
+        }
     }
     for name in TEMPORARY {
         env.entry(name.into()).and_modify(|value| *value = sandbox.tmp().into());
@@ -75,6 +79,12 @@ pub fn environment(
     env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
     env.extend(policy.settings().environment.set.iter().map(|(name, value)| (name.into(), value.into())));
     (env.into_iter().collect(), withheld)
+}
+
+fn is_trusted_by_mise(spec: &SandboxSpec) -> bool {
+    let stores = spec.exposure.readable.iter().filter(|dir| dir.ends_with("trusted-configs"));
+    let mut links = stores.flat_map(|dir| dir.read_dir()).flatten().flatten();
+    links.any(|link| link.path().read_link().is_ok_and(|trusted| trusted == spec.workspace))
 }
 
 pub(super) fn screen(

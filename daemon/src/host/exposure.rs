@@ -20,6 +20,11 @@ const CONFIGS: &[&str] = &[
     "~/.cargo/{config,config.toml}",
     "~/.{bunfig.toml,condarc,npmrc,pip/pip.conf,tool-versions,yarnrc,yarnrc.yml}",
     "~/.config/{go/env,mise/config.toml,pip/pip.conf,pnpm/rc,pypoetry/config.toml,uv/uv.toml}",
+    "~/.config/mise/{mise.toml,settings.toml,conf.d/*.toml}",
+    "~/.{asdfrc,mise.toml,nvmrc,go-version,java-version,node-version,python-version,ruby-version}",
+    "~/.{bundle/config,gemrc,rspec,config/gem/gemrc,config/rspec/options}",
+    "~/.{gradle/gradle.properties,m2/settings.xml,m2/toolchains.xml,mavenrc,sbt/repositories}",
+    "~/.{nuget/NuGet/NuGet.Config,config/pdm/config.toml,config/ruff/ruff.toml}",
     "/etc/{environment,gitconfig,npmrc,pip.conf,uv/uv.toml}",
     "/usr/{etc,local/etc}/npmrc",
 ];
@@ -34,13 +39,13 @@ const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// Bounds the walk of a credential store.
 const MOST_CREDENTIAL_FILES: usize = 10_000;
 
-/// `env` is the parent's when it made the grant. `shown` are more directories to show, and `gate_dirs` are never
-/// visible.
+/// `env` is the parent's when it made the grant. `shown` are more directories to show, `linked` more to show under a
+/// private layer, and `gate_dirs` are never visible.
 pub fn exposure(
     policy: &Policy,
     workspace: &Path,
     env: &[(OsString, OsString)],
-    shown: &[PathBuf],
+    (shown, linked): (&[PathBuf], &[PathBuf]),
     exe: &Path,
     gate_dirs: &[PathBuf],
 ) -> Exposure {
@@ -50,7 +55,8 @@ pub fn exposure(
     hidden.extend(gate_dirs.iter().map(|folder| resolve(folder).path));
 
     let mut list = AllowList { home: &places.home, hidden: &hidden, links: BTreeSet::new() };
-    let caches = list.admit(places.expand(&paths.caches).iter().flat_map(|entry| expand(entry)));
+    let mut caches = list.admit(places.expand(&paths.caches).iter().flat_map(|entry| expand(entry)));
+    caches.extend(list.admit(linked.iter().cloned()));
     let mut readable = list.admit(places.expand(&paths.readable).iter().flat_map(|entry| expand(entry)));
     readable.extend(list.admit(shown.iter().cloned()));
 

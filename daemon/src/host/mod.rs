@@ -2,6 +2,7 @@
 
 mod environment;
 mod exposure;
+mod linked;
 mod opened;
 mod places;
 mod skills;
@@ -11,6 +12,7 @@ mod toolchains;
 
 pub use environment::environment;
 pub use exposure::{credential_files, exposure};
+pub use linked::linked_dirs;
 pub use opened::opened_dirs;
 use portero_policy::Tier;
 use portero_sandbox::Confinement;

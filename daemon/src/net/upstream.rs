@@ -22,6 +22,8 @@ const PROXY_VARIABLES: [&str; 7] = [
 ];
 const EXCEPTION_VARIABLES: [&str; 3] = ["no_proxy", "NO_PROXY", "npm_config_noproxy"];
 
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
 /// The proxy settings of the parent. They may hold a password, so they are kept only in memory.
 pub struct Upstream(Matcher);
 
@@ -85,10 +87,23 @@ pub fn point_at(proxy: SocketAddr, reach: &Reach, env: &mut Vec<(OsString, OsStr
     for address in reach.local_ports().iter().map(|address| address.ip().to_string()) {
         direct.extend((!direct.contains(&address)).then_some(address));
     }
+    let java = java_options(proxy, &direct, env);
     let (url, direct) = (format!("http://{proxy}"), direct.join(","));
     let proxies = PROXY_VARIABLES.map(|name| (name, url.as_str()));
     let exceptions = EXCEPTION_VARIABLES.map(|name| (name, direct.as_str()));
-    let ours = [&proxies[..], &exceptions, &[("NODE_USE_ENV_PROXY", "1")]].concat();
+    let ours = [&proxies[..], &exceptions, &[("NODE_USE_ENV_PROXY", "1"), (JAVA_OPTIONS, &java)]].concat();
     env.retain(|(name, _)| !ours.iter().any(|(own, _)| name.eq_ignore_ascii_case(own)));
     env.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
+}
+
+/// The JVM reads no proxy variable. Of two settings of a property, the later counts.
+fn java_options(proxy: SocketAddr, direct: &[String], env: &Environment) -> String {
+    let own = env.iter().find(|(name, _)| name == JAVA_OPTIONS).map(|(_, own)| format!("{} ", own.to_string_lossy()));
+    let (host, port) = (proxy.ip(), proxy.port());
+    format!(
+        "{}-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port} \
+         -Dhttp.nonProxyHosts={}|[::1] -Daether.connector.http.useSystemProperties=true",
+        own.unwrap_or_default(),
+        direct.join("|")
+    )
 }

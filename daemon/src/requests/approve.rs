@@ -2,14 +2,14 @@
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::history::Event;
-use portero_policy::{Authority, Surface, visible};
+use portero_policy::{Authority, Surface};
 use portero_protocol::Done;
 use portero_store::{Hold, OperationKind, RequestId};
 use portero_tree::{Objection, PathChange, Rule, clock, summaries};
 
 use super::commit::{self, Operation};
 use super::context::RequestContext;
-use super::private;
+use super::{offer, private};
 use crate::cancel::Cancel;
 use crate::changes::{Origin, decide};
 use crate::error::{Context, Error, Result};
@@ -18,13 +18,14 @@ use crate::land::Source;
 use crate::words::{excerpt, list, paths};
 
 pub fn approve(gate: &Gate, id: &str, cancel: Cancel) -> Result<Done> {
-    let hold = find(gate, id)?;
+    let hold = RequestId::parse(id).map(|id| gate.store.hold(id)).transpose().cannot("read the held changes")?;
+    let Some(hold) = hold.flatten() else { return offer::approve(gate, id) };
     let mut context = RequestContext::for_parent(gate, gate.grants.stored(hold.grant)?, Vec::new())?;
     context.cancel = cancel;
     let cleared = decide(&hold.changes, Origin::Approval(&hold.objections), &context.rules());
     let cleared = cleared.map_err(|objections| refusal(hold.id, &objections[0]))?;
     let more = approved_surface(&context, &hold.changes);
-    let shared = shared_with_others(&context, &more)?;
+    let shared = offer::shared_with_others(gate, &context.grant, &more)?;
     let rule = hold.objections.first().map(|first| first.rule.to_string());
     let entry = Entry { rule, authority: Some(more.clone()), ..context.grant.entry(Kind::Approve) };
     let operation = Operation { id: hold.id, kind: OperationKind::Approval, entry, widen: Some(more) };
@@ -39,8 +40,9 @@ pub fn approve(gate: &Gate, id: &str, cancel: Cancel) -> Result<Done> {
 pub fn decline(gate: &Gate, id: &str) -> Result<Done> {
     // A hold whose record is damaged can still be dropped.
     let holds = gate.store.hold_ids().cannot("list the held changes")?;
-    let (request, holder) =
-        holds.into_iter().find(|(held, _)| held.to_string() == id).ok_or_else(|| not_held(id))?;
+    let Some((request, holder)) = holds.into_iter().find(|(held, _)| held.to_string() == id) else {
+        return offer::decline(gate, id);
+    };
     let changes =
         gate.store.hold(request).ok().flatten().map(|hold| summaries(&hold.changes)).unwrap_or_default();
     let grant = gate.grants.stored(holder)?;
@@ -56,20 +58,6 @@ pub fn decline(gate: &Gate, id: &str) -> Result<Done> {
     Ok(Done { notes: freed.err().map(|error| error.message).into_iter().collect(), ..Done::text(text) })
 }
 
-fn find(gate: &Gate, id: &str) -> Result<Hold> {
-    let hold =
-        RequestId::parse(id).map(|id| gate.store.hold(id)).transpose().cannot("read the held changes")?;
-    hold.flatten().ok_or_else(|| not_held(id))
-}
-
-fn not_held(id: &str) -> Error {
-    Error::usage(format!(
-        "{} is no held request. `portero status` lists those that wait; a denied request has nothing to \
-             land, and its refusal names the `portero amend` that allows it.",
-        excerpt(id)
-    ))
-}
-
 fn refusal(id: RequestId, objection: &Objection) -> Error {
     let next = match objection.rule {
         Rule::InUse => "Approve it again once that process has closed the file, or drop it",
@@ -82,29 +70,17 @@ fn refusal(id: RequestId, objection: &Objection) -> Error {
 
 /// The paths that join the grant's surface. A directory would cover all beneath it, so only an empty new one joins.
 fn approved_surface(context: &RequestContext<'_>, changes: &[PathChange]) -> Authority {
+    let rules = context.rules();
     let is_leaf =
         |at: usize| !changes.get(at + 1).is_some_and(|next| next.path.starts_with(&changes[at].path));
     let joins = |&(at, change): &(usize, &PathChange)| {
         let is_plain = !change.old.is_dir()
             && (!change.new.is_dir() || is_leaf(at) && !context.snapshot.root.is_dir(&change.path));
-        is_plain
-            && !context.compiled.surface.covers(&change.path)
-            && !context.compiled.outputs.covers(&change.path)
+        is_plain && rules.object_to_place(&change.path, false).is_some()
     };
     let surface =
         changes.iter().enumerate().filter(joins).map(|(_, change)| Surface::literal(&change.path)).collect();
     Authority { role: context.compiled.authority().role.clone(), surface, ..Authority::default() }
-}
-
-/// A note for each other open grant whose surface overlaps `more`.
-fn shared_with_others(context: &RequestContext<'_>, more: &Authority) -> Result<Vec<String>> {
-    let added = Surface::new(&more.surface).map_err(Error::failed)?;
-    let others = context.gate.grants.open_beside(&context.grant);
-    let overlaps =
-        others.iter().filter_map(|other| Some((other.id, added.overlap(&other.compiled().surface)?.0)));
-    Ok(overlaps
-        .map(|(id, path)| format!("{} is also in the surface of {id}: both can now edit it", visible(&path)))
-        .collect())
 }
 
 fn restore_by_products(context: &mut RequestContext<'_>, hold: &Hold) {

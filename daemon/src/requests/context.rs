@@ -11,8 +11,9 @@ use portero_policy::delegation::history::{self, Event};
 use portero_policy::{Judgement, Place, Policy, RelPath, Role, Tier, Verdict, judge};
 use portero_protocol::{Caller, Connection, Done, Reply, Report, exit};
 use portero_store::{GrantState, RequestId};
-use portero_tree::clock;
+use portero_tree::{clock, disk};
 
+use super::notice;
 use super::refusal::Denial;
 use crate::cancel::Cancel;
 use crate::changes::Rules;
@@ -195,6 +196,11 @@ impl RequestContext<'_> {
             authority: self.compiled.authority(),
             surface: &self.compiled.surface,
             outputs: &self.compiled.outputs,
+            deletions: &self.compiled.deletions,
+            all_but: (self.role.whole_workspace && self.compiled.authority().whole_workspace).then(|| {
+                let others = self.gate.grants.open_beside(&self.grant);
+                others.iter().map(|other| (other.id, other.compiled().surface.clone())).collect()
+            }),
             snapshot: &self.snapshot,
             git: &self.compiled.git,
             made_dotenvs: &[],
@@ -207,7 +213,13 @@ impl RequestContext<'_> {
         let is_secret = |path: &RelPath| secrets.hides(path) && secrets.sanitized(path).is_none();
         let is_private =
             |path: &RelPath| self.grant.resources.used_view().is_some_and(|view| view.keeps(path));
+        let package_script = |dir: &RelPath, name: &str| {
+            let file = self.snapshot.root.locate(&dir.child("package.json")).ok()?;
+            let manifest: serde_json::Value = serde_json::from_slice(&disk::read_small(&file.path)?).ok()?;
+            manifest["scripts"][name].as_str().map(str::to_owned)
+        };
         let place = Place {
+            package_script: &package_script,
             workspace: self.root(),
             cwd: &self.cwd,
             home: &self.compiled.home,
@@ -286,12 +298,13 @@ impl RequestContext<'_> {
     /// Records a denial, and gives the answer that teaches.
     pub fn deny(&mut self, tool: Option<&str>, command: &str, denial: &Denial) -> Result<Done> {
         let (rule, needs_decision) = (Some(denial.rule.clone()), denial.needs_decision());
-        let facts =
-            history::Request { verdict: Verdict::Denied, rule, needs_decision, ..self.begin(command)?.1 };
+        let offer = denial.offer().cloned().map(Box::new);
+        let facts = history::Request { verdict: Verdict::Denied, rule, needs_decision, offer, ..self.begin(command)?.1 };
         let report = Report { reason: Some(denial.what.clone()), ..self.report(&facts) };
         self.gate.record(self.entry(&report, tool))?;
+        notice::tell_of_reader(self.gate, &self.grant, &self.policy, &facts);
         self.grant.remember(&Event::Request(facts))?;
-        self.notes.push(denial.teach(Some(&report.id), &self.grant));
+        self.notes.push(denial.teach(Some(&report.id), self));
         Ok(self.done(exit::REFUSED, Some(report)))
     }
 

@@ -22,7 +22,7 @@ pub fn explain(context: &mut RequestContext<'_>, text: &str) -> Done {
     let commands = json!(judgement.commands);
     let denial = judgement.refusal.map(Denial::from);
     lines.push(match &denial {
-        Some(denial) => denial.teach(None, &context.grant) + "\n",
+        Some(denial) => denial.teach(None, context) + "\n",
         None => "allowed: it would run, and its changes would be judged by their effect\n".into(),
     });
     let data = json!({

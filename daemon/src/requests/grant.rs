@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use portero_ledger::{Entry, Kind};
-use portero_policy::delegation::task;
+use portero_policy::delegation::task::{self, Task};
 use portero_policy::{Authority, Policy, RelPath, Tier, Writes, decode, validate};
 use portero_protocol::{Access, Caller, GrantSpec, text_of};
 use portero_store::{GrantRecord, GrantState};
@@ -97,15 +97,16 @@ pub fn vet_spec(
         return Err(Error::usage(format!("no role: give --role, one of {roles}")));
     }
     let role = policy.role(&spec.authority.role).map_err(Error::usage)?;
-    let needs_surface = state != GrantState::Once || spec.task.is_some();
-    let authority = read_spec(spec, caller, root, policy, notes)?;
-    if role.writes == Writes::Surface
-        && authority.surface.is_empty()
-        && authority.outputs.is_empty()
-        && needs_surface
-    {
+    let needs_surface = role.writes == Writes::Surface && (state != GrantState::Once || spec.task.is_some());
+    let Task { mut authority, warnings, has_surface_section, hints_at_surface } = read_spec(spec, caller, root, policy, notes)?;
+    let has_surface = !authority.surface.is_empty();
+    authority.whole_workspace = role.whole_workspace && role.writes == Writes::Surface && !has_surface && !has_surface_section;
+    // A task may leave the surface out on purpose, but not by a slip of the pen.
+    let is_slip = (has_surface_section || hints_at_surface) && !warnings.is_empty();
+    let has_work = role.whole_workspace || !authority.checks.is_empty();
+    if needs_surface && !has_surface && authority.outputs.is_empty() && !authority.whole_workspace && (is_slip || !has_work) {
         notes.push(format!(
-            "a {} needs a surface: give --surface, or a task like this one:\n  {}",
+            "a {} needs a surface, unless it only runs checks: give --surface, or a task like this one:\n  {}",
             authority.role,
             task::TEMPLATE.trim_end().replace('\n', "\n  ")
         ));
@@ -160,29 +161,27 @@ fn is_storable(policy: &Policy, name: &str, value: &str) -> bool {
         && portero_ledger::redact(value) == value
 }
 
-/// The flags' authority, with what the task adds.
+/// The task, with the flags' authority added to its own.
 pub fn read_spec(
     spec: GrantSpec,
     caller: &Caller,
     root: &Path,
     policy: &Policy,
     notes: &mut Vec<String>,
-) -> Result<Authority> {
-    let mut authority = Authority { role: spec.authority.role.clone(), ..Authority::default() };
-    if let Some(text) = &spec.task {
-        let mut task = task::parse(text).map_err(Error::usage)?;
-        notes.append(&mut task.warnings);
-        // Parents give a verifier the worker's task.
-        if policy.role(&authority.role).is_ok_and(|role| role.writes != Writes::Surface) {
-            task.authority.surface.clear();
-            task.authority.outputs.clear();
-        }
-        if let Some(doc) = task.authority.doc.as_ref().filter(|doc| !root.join(doc).is_file()) {
-            notes.push(format!("the feature document {doc} does not exist"));
-        }
-        notes.extend(task::describe(&task.authority));
-        authority.widen(task.authority);
+) -> Result<Task> {
+    let mut task = task::parse(spec.task.as_deref().unwrap_or_default()).map_err(Error::usage)?;
+    let authority = &mut task.authority;
+    notes.extend(task.warnings.iter().cloned());
+    // Parents give a verifier the worker's task.
+    if policy.role(&spec.authority.role).is_ok_and(|role| role.writes != Writes::Surface) {
+        authority.surface.clear();
+        authority.deletions.clear();
+        authority.outputs.clear();
     }
+    if let Some(doc) = authority.doc.as_ref().filter(|doc| !root.join(doc).is_file()) {
+        notes.push(format!("the feature document {doc} does not exist"));
+    }
+    notes.extend(task::describe(authority));
     authority.widen(spec.authority);
     if let Some(doc) = &spec.doc {
         let found =
@@ -191,7 +190,7 @@ pub fn read_spec(
         authority.doc =
             Some(inside.ok_or_else(|| Error::usage(format!("--doc {doc}: the workspace has no such file")))?);
     } else if let Some(real) = authority.doc.as_ref().and_then(|doc| root.join(doc).canonicalize().ok()) {
-        authority.doc = RelPath::within(root, &real).or(authority.doc);
+        authority.doc = RelPath::within(root, &real).or(authority.doc.take());
     }
-    Ok(authority)
+    Ok(task)
 }

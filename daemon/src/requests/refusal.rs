@@ -1,9 +1,10 @@
 //! Refusals that teach: what was refused, by which rule, that nothing changed, and what to do next.
 
-use portero_policy::{Next, Refusal, Surface, shell, visible};
+use portero_policy::{Authority, Next, Refusal, Surface, shell, visible};
 use portero_store::Hold;
 use portero_tree::{Objection, Rule};
 
+use super::context::RequestContext;
 use crate::grant::Grant;
 use crate::words::{self, excerpt, list};
 
@@ -29,15 +30,14 @@ impl Denial {
         !matches!(self.next, Next::Rephrase) && self.rule != "corrections"
     }
 
-    pub fn teach(&self, id: Option<&str>, grant: &Grant) -> String {
-        let id = id.map(|id| format!(" {id}")).unwrap_or_default();
+    pub fn offer(&self) -> Option<&Authority> {
+        if let Next::Amend(offer) = &self.next { Some(offer) } else { None }
+    }
+
+    pub fn teach(&self, id: Option<&str>, context: &RequestContext<'_>) -> String {
         let next = match &self.next {
-            _ if self.rule == "corrections" => extend(grant),
-            Next::Amend(flags) => {
-                let flags = visible(&portero_ledger::redact(&shell::join(flags)));
-                let how = how_to_widen(grant);
-                format!("{ASK}\n  approve: {how} {flags}\n  decline: go on without it")
-            }
+            _ if self.rule == "corrections" => extend(&context.grant),
+            Next::Amend(offer) => teach_offer(offer, id, context),
             Next::AskParent => format!(
                 "{ASK}\n  approve: ask the parent to do it; no grant can allow it\n  decline: go on without it"
             ),
@@ -46,12 +46,16 @@ impl Denial {
                     .into()
             }
         };
+        let id = id.map(|id| format!(" {id}")).unwrap_or_default();
         format!("denied{id}: {} (rule {}). Nothing was run or changed.\n{next}", self.what, self.rule)
     }
 }
 
 impl From<Refusal> for Denial {
-    fn from(refusal: Refusal) -> Self {
+    fn from(mut refusal: Refusal) -> Self {
+        if let Next::Amend(offer) = &mut refusal.next {
+            offer.allow.iter_mut().for_each(|pattern| *pattern = without_secrets(pattern));
+        }
         let reason = visible(&portero_ledger::redact(refusal.reason.trim_end_matches('.')));
         let what = if refusal.command.is_empty() {
             reason
@@ -62,11 +66,26 @@ impl From<Refusal> for Denial {
     }
 }
 
+/// An offer is stored and printed, so a wildcard stands for each word that holds a secret.
+fn without_secrets(pattern: &str) -> String {
+    let redacted = portero_ledger::redact(pattern);
+    let (own, shown): (Vec<_>, Vec<_>) = (pattern.split(' ').collect(), redacted.split(' ').collect());
+    let same = own.iter().zip(&shown).take_while(|(own, shown)| own == shown).count();
+    if same == own.len() {
+        return pattern.into();
+    }
+    let same_at_end = own.iter().rev().zip(shown.iter().rev()).take_while(|(own, shown)| own == shown).count();
+    let masked = [&own[..same], &["**"], &own[own.len() - same_at_end..]].concat().join(" ");
+    // The secret may have been part of a quoted word.
+    if shell::simple_commands(&masked).is_some() { masked } else { pattern.into() }
+}
+
 impl From<Objection> for Denial {
     fn from(objection: Objection) -> Self {
         let next = match objection.rule {
             Rule::Surface | Rule::Steering => {
-                Next::Amend(vec!["--surface".into(), Surface::literal(&objection.path)])
+                let surface = vec![Surface::literal(&objection.path)];
+                Next::Amend(Authority { surface, ..Authority::default() }.into())
             }
             _ => Next::AskParent,
         };
@@ -78,13 +97,28 @@ impl From<Objection> for Denial {
     }
 }
 
-/// The words to put before the flags that would allow something.
-pub fn how_to_widen(grant: &Grant) -> String {
-    if grant.is_lasting() {
-        format!("portero amend --grant {}", grant.id)
-    } else {
-        "run it again with".into()
-    }
+/// An amendment as it is shown: without secret values, and safe to print.
+pub fn shown_flags(offer: &Authority) -> String {
+    visible(&portero_ledger::redact(&shell::join(&offer.flags())))
+}
+
+/// The parent's choices. `id` is the refused request's, if it is on the record.
+pub fn teach_offer(offer: &Authority, id: Option<&str>, context: &RequestContext<'_>) -> String {
+    let (grant, flags) = (&context.grant, shown_flags(offer));
+    let is_shared = |surface: Surface| {
+        let others = context.gate.grants.open_beside(grant);
+        others.iter().any(|other| surface.overlap(&other.compiled().surface).is_some())
+    };
+    // `amend` shares no path with another worker, and a line that was made safe to print grants something else.
+    let can_be_typed = flags == shell::join(&offer.flags()) && !Surface::new(&offer.surface).is_ok_and(is_shared);
+    let amend = format!("portero amend --grant {} {flags}", grant.id);
+    let approve = match id {
+        _ if !grant.is_lasting() => format!("run it again with {flags}"),
+        Some(id) if can_be_typed => format!("{amend}\n           the same, in short: portero approve {id}"),
+        Some(id) => format!("portero approve {id}    (adds {flags})"),
+        None => amend,
+    };
+    format!("{ASK}\n  approve: {approve}\n  decline: go on without it")
 }
 
 fn extend(grant: &Grant) -> String {

@@ -23,7 +23,7 @@ const READ_LOG: &str = "read the operation log";
 
 pub fn undo_grant(gate: &Gate, grant: Arc<Grant>, cancel: Cancel) -> Result<Done> {
     edits::settle_finished(gate, &grant)?;
-    let operations = log::in_effect(gate.store.operations(grant.id).cannot(READ_LOG)?);
+    let operations = grant.operations_in_effect()?;
     take_back(gate, grant, None, operations, cancel)
 }
 

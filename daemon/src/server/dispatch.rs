@@ -19,7 +19,7 @@ use crate::error::{Context, Error, Result};
 use crate::requests::context::RequestContext;
 use crate::requests::run::{self, RunRequest};
 use crate::requests::{
-    agents, amend, approve, close, diff, explain, grant, handoff, inspect, status, target, tools, undo,
+    agents, amend, approve, close, diff, explain, grant, handoff, inspect, revert, status, target, tools, undo,
 };
 use crate::tally::Tally;
 
@@ -166,6 +166,11 @@ impl Server {
                 Ok(explain::explain(&mut admit(grant)?, &run::text_of(command)?))
             }
             Request::Handoff { grant, text } => handoff::serve(gate, named(grant)?, text.as_deref()),
+            Request::Revert { grant, paths } => {
+                let mut context = RequestContext::for_subagent(gate, named(grant)?, caller, Vec::new())?;
+                context.cancel = cancel;
+                revert::revert(&mut context, &paths)
+            }
             Request::Grant(spec) => {
                 let opened = grant::open(gate, *spec, caller)?;
                 next.patience = GRANT_PATIENCE;
@@ -226,7 +231,7 @@ fn carries_token(request: &Request) -> bool {
         | Request::Explain { grant, .. } => {
             matches!(grant, Access::Token(_))
         }
-        Request::Handoff { grant, .. } => grant.as_deref().is_some_and(is_token),
+        Request::Handoff { grant, .. } | Request::Revert { grant, .. } => grant.as_deref().is_some_and(is_token),
         _ => false,
     }
 }

@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use crate::database::{execute, json, now, parse, text};
-use crate::{GrantId, Result, Store, outbox};
+use crate::{GrantId, RequestId, Result, Store, outbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -153,6 +153,12 @@ impl Store {
     pub fn events_after(&self, grant: GrantId, known: usize) -> Result<Vec<Event>> {
         let sql = "SELECT data FROM events WHERE grant_id = ? AND number > ? ORDER BY number";
         self.database.rows(sql, (grant, known as i64), text)?.iter().map(|event| parse(event)).collect()
+    }
+
+    /// The lasting grant whose history has the request `id`.
+    pub fn grant_of_request(&self, id: RequestId) -> Result<Option<GrantId>> {
+        let sql = "SELECT grant_id FROM events WHERE json_valid(data) AND data ->> 'id' = ? LIMIT 1";
+        Ok(self.database.rows(sql, [id.to_string()], |row| row.get(0))?.pop())
     }
 
     /// Notes what a grant's view keeps or, with `None`, that it keeps something which only a clean stop saves.

@@ -19,6 +19,8 @@ pub enum OperationKind {
     /// Private files landed, because the grant or the ignore rules changed.
     Amendment,
     NativeEdit,
+    /// The grant took back its own changes to some paths.
+    Revert,
     /// The part of a failed landing that somebody edited before it could be taken back.
     Remainder,
     /// It took these operations back.

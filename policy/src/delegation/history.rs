@@ -1,9 +1,11 @@
 //! What one grant did, in order: the facts that a handoff is checked against.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::runners;
-use crate::{Change, RelPath, Verdict};
+use crate::{Authority, Change, RelPath, Verdict};
 
 /// One entry of a grant's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,14 +16,14 @@ pub enum Event {
     Request(Request),
     /// The parent landed the changes of the held request `id`.
     Approved { id: String, at: u64, changes: Vec<Change> },
-    /// The parent dropped the changes of the held request `id`.
+    /// The parent dropped the changes of the held request `id`, or said no to its offer.
     Declined { id: String, at: u64 },
     /// The parent widened the grant. `corrections` more fixes are allowed for each check, and
     /// `changes` are private files that an `--output` landed.
     Amended { id: String, at: u64, corrections: u32, changes: Vec<Change> },
     /// The parent took back everything that had landed.
     Undone { id: String, at: u64 },
-    /// The grant's files changed outside a request of its own: one operation was undone, or a part of a
+    /// The grant's files changed outside a request of its own: they were reverted, one operation was undone, or a part of a
     /// landing could not be taken back.
     Adjusted { id: String, at: u64, changes: Vec<Change> },
 }
@@ -44,6 +46,9 @@ pub struct Request {
     pub rule: Option<String>,
     /// Only a human's choice gets past the refusal.
     pub needs_decision: bool,
+    /// The amendment that its refusal offered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Box<Authority>>,
     /// Landed if the verdict is `ran`, else not. A verifier's stay in its copy.
     pub changes: Vec<Change>,
     /// By-products, as the topmost ignored paths.
@@ -91,6 +96,27 @@ impl Event {
             Self::Request(_) | Self::Declined { .. } | Self::Undone { .. } => &[],
         }
     }
+}
+
+/// The refused requests whose offers still wait for the parent, oldest first. Of equal offers, the latest.
+pub fn waiting_offers<'a>(history: &'a [Event], authority: &Authority) -> Vec<(&'a Request, &'a Authority)> {
+    let (mut declined, mut ran, mut seen) = (HashSet::new(), HashSet::new(), HashSet::new());
+    let mut waiting = Vec::new();
+    for event in history.iter().rev() {
+        match event {
+            Event::Declined { id, .. } => drop(declined.insert(id)),
+            Event::Request(request @ Request { offer: Some(offer), .. }) => {
+                let is_answered = declined.contains(&request.id) || ran.contains(&request.command);
+                if seen.insert(offer.flags()) && !is_answered && !authority.includes(offer) {
+                    waiting.push((request, &**offer));
+                }
+            }
+            Event::Request(request) if request.verdict == Verdict::Ran => drop(ran.insert(&request.command)),
+            _ => {}
+        }
+    }
+    waiting.reverse();
+    waiting
 }
 
 impl Request {

@@ -1,27 +1,31 @@
 //! The grounds on which a command runs, and the words in which it is refused.
 
+use super::effects::DELETE;
 use super::invoke::Standing;
+use super::offer::general_role;
 use super::permit::Source;
 use super::walk::Judge;
-use super::{Next, Refusal};
+use super::{Install, Next, Refusal};
 use crate::programs::{Call, Steers};
 use crate::rules::Rule;
 use crate::shell::arg::Arg;
 use crate::shell::quote;
-use crate::{Decision, Runs, Writes};
+use crate::{Authority, Decision, READER, Runs, Writes};
 
 /// The origin of a decision that is no rule's.
 pub(super) const BUILT_IN: &str = "built-in";
 
 const MAX_SHOWN_BYTES: usize = 300;
-/// The most `--allow` patterns that one refusal proposes.
-const MAX_PROPOSALS: usize = 8;
+/// The most entries that one look at a text proposes.
+const MAX_PROPOSALS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Ground<'a> {
     Rule(&'a Rule),
     Permit(Source),
     Probe,
+    /// The grant's `--delete` covers its operands.
+    Deletion,
     /// It calls a function, whose body was judged.
     Function,
 }
@@ -31,9 +35,10 @@ impl Ground<'_> {
     pub fn cited(self) -> (String, String) {
         let (rule, origin) = match self {
             Self::Rule(rule) => return (rule.text.id.clone(), rule.origin.to_string()),
-            Self::Permit(Source::Check) => ("check", "grant"),
+            Self::Permit(Source::Check | Source::Script) => ("check", "grant"),
             Self::Permit(Source::Allow) => ("allow", "grant"),
             Self::Permit(Source::Role) => ("allow", "role"),
+            Self::Deletion => (DELETE, "grant"),
             Self::Probe => ("probe", "role"),
             Self::Function => ("function", BUILT_IN),
         };
@@ -73,25 +78,7 @@ impl Judge<'_> {
     }
 
     pub(super) fn wanted(&self, args: &[Arg]) -> Wanted {
-        let shown = Wanted::shown(args);
-        let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if !args[0].is_known() || args[0].is_glob || !self.steering().all(|variable| is_name(&variable.name))
-        {
-            return Wanted { shown, pattern: "*".into() };
-        }
-        let value =
-            |text: &str| if text.len() > MAX_SHOWN_BYTES { "*".into() } else { quote(text).into_owned() };
-        let mut pattern: String =
-            self.steering().map(|each| format!("{}={} ", each.name, value(&each.value))).collect();
-        pattern += &crate::shell::join(std::slice::from_ref(&args[0].text));
-        for arg in &args[1..] {
-            if pattern.len() + arg.text.len() > MAX_SHOWN_BYTES || arg.text.contains('\n') {
-                pattern += " *";
-                break;
-            }
-            pattern.extend([" ", &if arg.is_known() { quote(&arg.text) } else { "*".into() }]);
-        }
-        Wanted { shown, pattern }
+        Wanted { shown: Wanted::shown(args), pattern: self.pattern_for(args, false) }
     }
 
     fn refuse(&mut self, decision: Decision, origin: String, refusal: Refusal) {
@@ -102,11 +89,10 @@ impl Judge<'_> {
         match &mut self.refusal {
             Some((first, kept)) if *first >= decision => {
                 // One amendment should get the whole text through.
-                if let (Next::Amend(flags), Next::Amend(more)) = (&mut kept.next, refusal.next)
-                    && flags.len() < 2 * MAX_PROPOSALS
-                    && !flags.contains(&more[1])
+                if let (Next::Amend(offer), Next::Amend(more)) = (&mut kept.next, refusal.next)
+                    && offer.allow.len() + offer.deletions.len() < MAX_PROPOSALS
                 {
-                    flags.extend(more);
+                    offer.widen(*more);
                 }
             }
             _ => self.refusal = Some((decision, refusal)),
@@ -123,14 +109,25 @@ impl Judge<'_> {
         let command = wanted.shown.clone();
         if self.role.runs == Runs::Inspection {
             let reason = format!("The role {} runs only inspection commands. {reason}", self.authority.role);
-            return self.forbid("role", &command, reason, Next::AskParent);
+            return self.forbid("role", &command, reason, self.another_role());
         }
-        let next = Next::Amend(vec!["--allow".into(), wanted.pattern.clone()]);
+        let next = Next::Amend(Authority { allow: vec![wanted.pattern.clone()], ..Authority::default() }.into());
         self.refuse(Decision::Authorize, origin, Refusal { rule: rule.into(), command, reason, next });
     }
 
-    pub(super) fn refuse_by_rule(&mut self, rule: &Rule, wanted: Wanted, is_liftable: bool) {
+    /// Only a reader can be given another role.
+    fn another_role(&self) -> Next {
+        if self.authority.role == READER { general_role() } else { Next::AskParent }
+    }
+
+    pub(super) fn refuse_by_rule(&mut self, rule: &Rule, args: &[Arg], is_liftable: bool) {
         let (id, origin) = (&rule.text.id, rule.origin.to_string());
+        // A person approves this very install or migration, and not all of its kind.
+        let wanted = Wanted { shown: Wanted::shown(args), pattern: self.pattern_for(args, true) };
+        if is_liftable && rule.text.edits && self.installs.len() < MAX_PROPOSALS {
+            let cwd = self.scope.cwd.as_deref().unwrap_or(self.place.cwd).into();
+            self.installs.push(Install { words: args.iter().map(|arg| arg.text.clone()).collect(), cwd });
+        }
         let sentences = |last: &str| {
             rule.text.reason.iter().map(String::as_str).chain([last]).collect::<Vec<_>>().join(" ")
         };
@@ -149,7 +146,12 @@ impl Judge<'_> {
             (_, Some(reason)) => reason.clone(),
             (_, None) => "The policy forbids it.".into(),
         };
-        let refusal = Refusal { rule: id.clone(), command: wanted.shown, reason, next: Next::AskParent };
+        let next = match self.deletion_offer(args).filter(|_| id == DELETE) {
+            Some(offer) => Next::Amend(offer.into()),
+            None if id == DELETE || rule.text.decision == Decision::Authorize => self.another_role(),
+            None => Next::AskParent,
+        };
+        let refusal = Refusal { rule: id.clone(), command: wanted.shown, reason, next };
         self.refuse(Decision::Forbid, origin, refusal);
     }
 
@@ -199,7 +201,7 @@ impl Judge<'_> {
     pub(super) fn refuse_editing(&mut self, text: &str) {
         let reason =
             format!("The role {} changes no files. Scratch output can go to /tmp.", self.authority.role);
-        self.forbid("role", text, reason, Next::AskParent);
+        self.forbid("role", text, reason, self.another_role());
     }
 
     pub(super) fn refuse_secret(&mut self, text: &str, secret: &str) {

@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use super::decide::{Ground, Wanted};
+use super::effects::DELETE;
 use super::spelling::{Likeness, is_well_known};
+use super::tool;
 use super::walk::{Judge, input};
 use crate::layers::Layer;
 use crate::programs::{self, Call, Launch, Steers};
@@ -63,18 +65,26 @@ impl<'a> Judge<'a> {
         let (mut found, mut permits) = (Vec::new(), Vec::new());
         let size = args.iter().map(|arg| 2 + arg.text.len() / 8).sum::<usize>();
         let as_written: Vec<_> = args.iter().map(|arg| &arg.text[..]).collect();
-        for spelling in self.spellings(args) {
+        let spellings = self.spellings(args);
+        let own_words = spellings[0].words();
+        for spelling in &spellings {
             self.budget.spend(size)?;
             let words = spelling.words();
-            let counts =
-                |rule: &Rule| rule.text.decision != Decision::Allow || spelling.likeness > Likeness::Guessed;
+            // `except` can say that `./pi` is not the agent of that name.
+            let is_excepted = |rule: &Rule| {
+                spelling.likeness == Likeness::Namesake && rule.except.iter().any(|except| except.matches(&own_words))
+            };
+            let counts = |rule: &Rule| {
+                (rule.text.decision != Decision::Allow || spelling.likeness > Likeness::Guessed) && !is_excepted(rule)
+            };
             found.extend(
                 rules.matching(&words).filter(|&at| counts(&rules.all[at])).map(|at| (at, spelling.likeness)),
             );
             if spelling.likeness == Likeness::Same {
+                let tool = tool::canonical(&words);
                 permits.extend((0..self.permits.len()).filter(|&at| {
                     let permit = &self.permits[at];
-                    (permit.matches(&words) || permit.matches(&as_written))
+                    (permit.matches(&words) || permit.matches(&as_written) || permit.matches_tool(&tool))
                         && permit.accepts(&self.scope.variables)
                 }));
             }
@@ -111,12 +121,13 @@ impl<'a> Judge<'a> {
             let mut permits = standing.permits.iter().chain(&self.scope.wrapping.permits);
             permits.any(|&permit| self.permits[permit].names(self.policy, at))
         };
-        let unmet = standing.restricted_by.iter().filter(|&&(at, rule)| !(is_liftable(rule) && is_named(at)));
+        let is_met = |at: usize, rule: &Rule| is_liftable(rule) && is_named(at) || self.is_waived(rule, args);
+        let unmet = standing.restricted_by.iter().filter(|&&(at, rule)| !is_met(at, rule));
         // Of two that are as strict, the later layer's has the more specific reason.
         let strictest = unmet.max_by_key(|&&(at, rule)| (rule.text.decision, !is_liftable(rule), at));
         let Some(&(_, rule)) = strictest else { return false };
         let is_liftable = is_liftable(rule);
-        self.refuse_by_rule(rule, self.wanted(args), is_liftable);
+        self.refuse_by_rule(rule, args, is_liftable);
         true
     }
 
@@ -126,18 +137,24 @@ impl<'a> Judge<'a> {
         let by_rule = standing.allowed_by.filter(|rule| {
             let is_builtin = rule.origin.layer == Layer::BuiltIn;
             wrapping.runner.is_none()
-                && !(rule.text.edits && self.role.writes == Writes::Never && !self.only_logs(call))
+                && !(rule.text.edits && self.role.writes == Writes::Never && !self.only_writes_scratch(call))
                 && !self
                     .is_steered(&call.args[0], if is_builtin { Steers::Everything } else { Steers::Tools })
                 && !(is_builtin && (call.executes() || !call.args[0].is_known()))
         });
-        by_rule.map(Ground::Rule).or_else(|| self.ground_in_grant())
+        // The rule would have refused the command by now, had the grant not waived it.
+        let deletes = standing.restricted_by.iter().any(|(_, rule)| rule.text.id == DELETE)
+            && wrapping.runner.is_none()
+            && is_well_known(&call.args[0])
+            && !self.is_steered(&call.args[0], Steers::Everything)
+            && self.role.runs < Runs::Anything;
+        deletes.then_some(Ground::Deletion).or(by_rule.map(Ground::Rule)).or_else(|| self.ground_in_grant())
     }
 
     pub(super) fn ground_in_grant(&self) -> Option<Ground<'a>> {
         let wrapping = &self.scope.wrapping;
         let by_permit = wrapping.permits.first().map(|&at| Ground::Permit(self.permits[at].source));
-        by_permit.or(wrapping.settled).or((self.role.runs == Runs::Probes).then_some(Ground::Probe))
+        by_permit.or(wrapping.settled).or((self.role.runs >= Runs::Probes).then_some(Ground::Probe))
     }
 
     /// Whether a variable that reaches as far as `least` could change what `name` does.
@@ -146,18 +163,11 @@ impl<'a> Judge<'a> {
             && !programs::is_builtin(&name.text)
     }
 
-    /// `tee /tmp/log` is no more an edit than `> /tmp/log`.
-    fn only_logs(&self, call: &Call) -> bool {
-        let is_scratch =
-            |&at: &usize| self.resolve(&call.args[at]).is_some_and(|path| self.is_scratch(&path));
-        call.args[0].text == "tee" && call.operands.iter().all(is_scratch)
-    }
-
     /// Allows or refuses the command itself.
     fn decide(&mut self, call: &Call, standing: &Standing<'a>) -> Option<Ground<'a>> {
         let ground = self.ground(call, standing);
         let only_reads = matches!(ground, Some(Ground::Rule(rule)) if rule.origin.layer == Layer::BuiltIn && !rule.text.edits);
-        self.edits += usize::from(!only_reads && !self.only_logs(call));
+        self.edits += usize::from(!only_reads && !self.only_writes_scratch(call));
         match ground {
             Some(ground) => self.allow(ground),
             None => self.refuse_ungranted(call, standing),
@@ -169,7 +179,8 @@ impl<'a> Judge<'a> {
         let args = call.args;
         self.decide(call, standing);
         self.is_altered |= matches!(&args[0].text[..], "alias" | "enable" | "hash") && args.len() > 1;
-        if args[0].text == "alias" {
+        // Unless it is told to, Bash expands no alias in a script.
+        if args[0].text == "alias" && ["expand_aliases", "posix"].iter().any(|word| self.source.contains(word)) {
             for (_, value) in args[1..].iter().filter_map(programs::assignment) {
                 self.in_subshell(|judge| judge.inner_script(&value))?;
             }
@@ -214,6 +225,7 @@ impl<'a> Judge<'a> {
         match launch {
             Launch::Command(args) | Launch::Run(args) => self.nested(|judge| judge.invoke(&args, inner))?,
             Launch::Script(script) => self.inner_script(&script)?,
+            Launch::Foreign(script) => self.unclear_script(&script)?,
             Launch::Stdin => match input(reach.command, reach.feeder) {
                 Some(script) => self.inner_script(&script)?,
                 None => self.unknown_code(&Wanted::shown(call.args)),
@@ -231,7 +243,11 @@ impl<'a> Judge<'a> {
         if script.is_known() {
             return self.nested(|judge| judge.script(&script.text));
         }
-        // An expansion could add any command. Those that the text does show are still held to the rules.
+        self.unclear_script(script)
+    }
+
+    /// It could run any command. Those that the text does show are still held to the rules.
+    fn unclear_script(&mut self, script: &Arg) -> Parsed<()> {
         self.unknown_code(&script.text);
         let text = script.filled("${_}");
         match crate::shell::parse(&text.into(), &mut self.budget) {

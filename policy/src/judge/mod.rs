@@ -5,17 +5,20 @@
 
 mod checks;
 mod decide;
+mod effects;
 mod invoke;
 mod lend;
+mod offer;
 mod permit;
 mod scope;
 mod secrets;
 mod spelling;
+mod tool;
 mod validate;
 mod walk;
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -36,12 +39,14 @@ pub struct Place<'a> {
     pub is_secret: &'a dyn Fn(&RelPath) -> bool,
     /// Whether the grant has a private file at this path.
     pub is_private: &'a dyn Fn(&RelPath) -> bool,
+    /// The text of a `package.json` script, by the package's directory and the script's name.
+    pub package_script: &'a dyn Fn(&RelPath, &str) -> Option<String>,
 }
 
 impl<'a> Place<'a> {
     /// The top of a workspace of whose files nothing is known.
     pub fn top(workspace: &'a Path, home: &'a Path) -> Self {
-        Self { workspace, cwd: workspace, home, is_secret: &|_| false, is_private: &|_| false }
+        Self { workspace, cwd: workspace, home, is_secret: &|_| false, is_private: &|_| false, package_script: &|_, _| None }
     }
 }
 
@@ -63,6 +68,15 @@ pub struct Judgement {
     pub made_dotenvs: Vec<RelPath>,
     /// Nothing in the text but its checks could edit.
     pub only_checks_edit: bool,
+    /// The installers that were refused for want of a grant.
+    pub installs: Vec<Install>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Install {
+    /// The installer and its arguments, without any wrapper.
+    pub words: Vec<String>,
+    pub cwd: PathBuf,
 }
 
 impl Judgement {
@@ -70,7 +84,7 @@ impl Judgement {
     pub fn is_plain(&self) -> bool {
         self.commands
             .iter()
-            .all(|command| matches!(&*command.rule, "shell" | "inspect" | "git-read" | "edit"))
+            .all(|command| matches!(&*command.rule, "shell" | "inspect" | "git-read" | "edit" | "delete"))
     }
 }
 
@@ -98,8 +112,8 @@ pub struct Refusal {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Next {
-    /// These grant flags, as separate words.
-    Amend(Vec<String>),
+    /// This much more authority, with which the whole text runs.
+    Amend(Box<Authority>),
     /// A human's choice that no grant can make.
     AskParent,
     /// Another command: the obstacle is technical.
@@ -120,6 +134,14 @@ pub struct CheckSite {
 
 /// Decides whether a grant may run `text`. Both `explain` and `run` call this.
 pub fn judge(policy: &Policy, authority: &Authority, place: &Place, text: &str) -> Judgement {
+    let mut judgement = judge_once(policy, authority, place, text);
+    if judgement.refusal.as_ref().is_some_and(|refusal| matches!(refusal.next, Next::Amend(_))) {
+        offer::complete(&mut judgement, policy, authority, place, text);
+    }
+    judgement
+}
+
+fn judge_once(policy: &Policy, authority: &Authority, place: &Place, text: &str) -> Judgement {
     let refused = |rule: &str, reason: String, next| {
         let refusal = Refusal { rule: rule.into(), command: decide::shortened(text), reason, next };
         let (text, rule) = (refusal.command.clone(), rule.into());
@@ -166,7 +188,7 @@ fn read(
     place: &Place,
     text: &Rc<str>,
 ) -> shell::Parsed<Judgement> {
-    let permits = permit::of_grant(authority, role);
+    let permits = permit::of_grant(authority, role, place);
     let checks = checks::of_grant(authority);
     let new = || Judge::new(policy, authority, role, place, text).with_grant(&permits, &checks);
     let mut judge = new();
@@ -188,6 +210,7 @@ fn read(
         only_checks_edit: judge.only_checks_edit(),
         checks: sites,
         made_dotenvs: judge.made_dotenvs,
+        installs: judge.installs,
         commands: judge.commands,
         refusal: judge.refusal.map(|(_, refusal)| refusal),
     })

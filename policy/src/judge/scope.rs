@@ -32,6 +32,8 @@ pub(super) struct Scope<'a> {
     pub cwd: Option<Rc<Path>>,
     /// Only those that steer, or that the grant mentions.
     pub variables: Rc<Vec<Variable>>,
+    /// Variables that hold a path in the scratch space.
+    pub scratch_paths: Rc<Vec<(String, PathBuf)>>,
     /// Functions that are certainly defined.
     pub functions: Rc<Vec<String>>,
     /// In a loop or a function.
@@ -53,6 +55,10 @@ pub(super) struct Wrapping<'a> {
 impl Judge<'_> {
     /// The absolute path that `arg` names, with `..` folded away, if the text tells.
     pub(super) fn resolve(&self, arg: &Arg) -> Option<PathBuf> {
+        self.resolve_from(self.scope.cwd.as_deref(), arg)
+    }
+
+    pub(super) fn resolve_from(&self, cwd: Option<&Path>, arg: &Arg) -> Option<PathBuf> {
         let holes = arg.shape.as_ref().map_or(0, |shape| shape.matches(HOLE).count());
         let (first, rest) = arg.text.split_once('/').unwrap_or((&arg.text, ""));
         let (base, rest) = match (first, holes) {
@@ -60,7 +66,13 @@ impl Judge<'_> {
             ("$PWD" | "${PWD}" | "$(pwd)", 1) => (self.scope.cwd.as_deref()?, rest),
             ("$(git rev-parse --show-toplevel)", 1) => (self.place.workspace, rest),
             ("", 0) if !arg.text.is_empty() => (Path::new("/"), rest),
-            (_, 0) => (self.scope.cwd.as_deref()?, &arg.text[..]),
+            (_, 0) => (cwd?, &arg.text[..]),
+            ("$TMPDIR" | "${TMPDIR}", 1) => (Path::new("/tmp"), rest),
+            ("$(mktemp)" | "$(mktemp -d)", 1) => (Path::new("/tmp/tmp.new"), rest),
+            (_, 1) => {
+                let name = first.strip_prefix('$')?.trim_matches(['{', '}']);
+                (&*self.scope.scratch_paths.iter().find(|(known, _)| known == name)?.1, rest)
+            }
             _ => return None,
         };
         if base.as_os_str().len() + rest.len() > MAX_PATH_BYTES {
@@ -85,11 +97,19 @@ impl Judge<'_> {
     }
 
     pub(super) fn assign(&mut self, name: &str, value: &Arg, is_prefix: bool) -> Parsed<()> {
-        self.remember(name, &value.text, programs::steers(name, value), is_prefix)
+        self.remember(name, &value.text, programs::steers(name, value), is_prefix)?;
+        let path = self.resolve_from(None, value).filter(|path| self.is_scratch(path));
+        if let Some(path) = path.filter(|_| !is_prefix && self.scope.scratch_paths.len() < MAX_VARIABLES) {
+            Rc::make_mut(&mut self.scope.scratch_paths).push((name.to_owned(), path));
+        }
+        Ok(())
     }
 
     fn remember(&mut self, name: &str, value: &str, steers: Steers, is_prefix: bool) -> Parsed<()> {
         self.has_own_variables |= !is_prefix;
+        if self.scope.scratch_paths.iter().any(|(known, _)| known == name) {
+            Rc::make_mut(&mut self.scope.scratch_paths).retain(|(known, _)| known != name);
+        }
         if steers == Steers::Nothing && !self.permits.iter().any(|permit| permit.requires(name)) {
             return Ok(());
         }

@@ -4,11 +4,14 @@ use std::borrow::Cow;
 
 use super::walk::Judge;
 use crate::RelPath;
-use crate::programs::{self, Call, base_name, git};
+use crate::programs::{self, Call, Use, base_name, git};
 use crate::shell::arg::{Arg, HOLE};
 
 /// How many words are tried as the subcommand behind options whose values we can't tell.
 const MAX_GUESSES: usize = 4;
+
+/// The arguments with which a client reaches the rules if it calls only the loopback. No client has this option.
+const LOOPBACK: &str = "--loopback";
 
 /// How sure it is that the spelling means the command. An unsure one can only restrict.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,9 +54,22 @@ impl Judge<'_> {
             }
         }
         let texts = |args: &'s [Arg]| args.iter().map(|arg| &arg.text[..]).collect::<Vec<_>>();
+        let call = Call::new(args);
         let rests = match git::spelled_out(args) {
             // As written, `git branch --list -D x` would pass for a listing, so that form can only restrict.
             Some(words) => vec![(Likeness::Same, words), (Likeness::Guessed, texts(&args[1..]))],
+            None if call.program.whole_options => {
+                // The `-delete` of `find -name -delete` is a file's name.
+                let is_value = |at: usize| call.uses[at] == Use::Data && call.uses[at - 1] == Use::File;
+                let words = (1..args.len()).map(|at| match &args[at].text[..] {
+                    "-delete" if is_value(at) => "./-delete",
+                    text => text,
+                });
+                vec![(Likeness::Same, words.collect())]
+            }
+            None if call.program.client && call.only_calls_loopback() => {
+                vec![(Likeness::Same, texts(&args[1..])), (Likeness::Same, vec![LOOPBACK])]
+            }
             None => {
                 let guesses = subcommands(args).into_iter().map(|at| (Likeness::Guessed, texts(&args[at..])));
                 std::iter::once((Likeness::Same, texts(&args[1..]))).chain(guesses).collect()

@@ -8,17 +8,20 @@ fn grant(role: &str, allow: &[&str], checks: &[&str]) -> Authority {
 fn judged_under(policy: &Policy, authority: &Authority, text: &str) -> Judgement {
     let is_secret =
         |path: &RelPath| ["api/deploy.key", ".env"].iter().any(|known| path.as_os_str() == *known);
+    let package_script = |dir: &RelPath, name: &str| {
+        let text = match (dir.to_str()?, name) {
+            ("", "test") => "npm run unit && npm install evil && npm test",
+            ("", "unit") => "CI=1 vitest run",
+            ("web", "test") => "node scripts/test.js",
+            _ => return None,
+        };
+        Some(text.to_owned())
+    };
     let workspace = Path::new("/w");
     judge(
         policy,
         authority,
-        &Place {
-            workspace,
-            cwd: workspace,
-            home: Path::new("/h"),
-            is_secret: &is_secret,
-            is_private: &|_| false,
-        },
+        &Place { is_secret: &is_secret, package_script: &package_script, ..Place::top(workspace, Path::new("/h")) },
         text,
     )
 }
@@ -28,15 +31,23 @@ fn judged(authority: &Authority, text: &str) -> Judgement {
     judged_under(&BUILT_IN, authority, text)
 }
 
-/// Each line of `cases.txt` is a text. A `== ROLE | ALLOW | RULE` line says what follows; `⏎` is a newline.
+/// Each line of `cases.txt` is a text. A `== ROLE | GRANT | RULE` line says what follows; `⏎` is a newline.
+/// The grant's entries are `--allow` patterns, unless they start with `check:`, `surface:` or `delete:`.
 #[test]
 fn each_case_gets_its_decision() {
     let (mut authority, mut expected, mut wrong) = (Authority::default(), "", Vec::new());
     for line in include_str!("cases.txt").lines().filter(|line| !line.is_empty()) {
         if let Some(header) = line.strip_prefix("== ") {
             let fields: Vec<_> = header.split('|').map(str::trim).collect();
-            let allow: Vec<_> = fields[1].split(" ; ").filter(|pattern| !pattern.is_empty()).collect();
-            (authority, expected) = (grant(fields[0], &allow, &[]), fields[2]);
+            (authority, expected) = (grant(fields[0], &[], &[]), fields[2]);
+            for entry in fields[1].split(" ; ").filter(|entry| !entry.is_empty()) {
+                match entry.split_once(": ") {
+                    Some(("check", check)) => authority.checks.push(check.into()),
+                    Some(("surface", glob)) => authority.surface.push(glob.into()),
+                    Some(("delete", glob)) => authority.deletions.push(glob.into()),
+                    _ => authority.allow.push(entry.into()),
+                }
+            }
             continue;
         }
         let text = line.replace('⏎', "\n");
@@ -44,15 +55,53 @@ fn each_case_gets_its_decision() {
         if refusal.as_ref().map_or("allowed", |refusal| &refusal.rule) != expected {
             wrong.push(format!("{line}\n    expected {expected}, got {refusal:?}"));
         }
-        if let Some(Refusal { next: Next::Amend(flags), .. }) = refusal {
-            let mut wider = authority.clone();
-            wider.allow.extend(flags.chunks(2).map(|flag| flag[1].clone()));
-            wrong.extend(
-                judged(&wider, &text).refusal.map(|still| format!("{line}\n    {flags:?} leaves {still:?}")),
-            );
+        let is_liftable = matches!(expected, "unauthorized" | "dynamic" | "install") && authority.role == "worker";
+        if is_liftable && !matches!(refusal, Some(Refusal { next: Next::Amend(_), .. })) {
+            wrong.push(format!("{line}\n    has no offer"));
         }
     }
     assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
+}
+
+#[test]
+fn an_offer_lasts_and_lifts_the_whole_text() {
+    let worker = Authority { surface: vec!["src".into()], ..grant("worker", &[], &[]) };
+    for (text, flags) in [
+        ("mypy src --strict", "--allow 'mypy *'"),
+        ("mytool --password hunter2 'a\tb'", "--allow 'mytool *'"),
+        ("npm run build -- -w | tail; cargo clippy --all", "--allow 'npm run build *' --allow 'cargo clippy *'"),
+        ("python3 -u tools/gen.py a", "--allow 'python3 -u tools/gen.py *'"),
+        ("python3 -c 'print(1)'", "--allow 'python3 -c *'"),
+        ("uv run python -m mypy a", "--allow 'uv run python -m mypy *'"),
+        ("PYTHONPATH=src pytest a", "--allow 'PYTHONPATH=src pytest *'"),
+        ("npm install left-pad", "--allow 'npm install left-pad'"),
+        ("pip install git+https://me:pw@example.org/a", "--allow 'pip install *'"),
+        ("rm src/a.py src/*.tmp && make", "--delete src/a.py --delete 'src/*.tmp' --allow 'make *'"),
+        ("rm README.md", ""),
+        ("rm src/a.py; git commit", ""),
+    ] {
+        let offer = match judged(&worker, text).refusal.unwrap().next {
+            Next::Amend(offer) => shell::join(&offer.flags()),
+            _ => String::new(),
+        };
+        assert_eq!(offer, flags, "{text}");
+    }
+    let offer = |text| judged(&grant("reader", &[], &[]), text).refusal.unwrap().next;
+    assert!(matches!(offer("touch a"), Next::Amend(offer) if offer.role == "general" && offer.whole_workspace));
+    assert_eq!(offer("touch a; git commit"), Next::AskParent);
+}
+
+#[test]
+fn the_relaxed_mode_changes_only_roles_that_no_file_has_set() {
+    let refusal = |policy: &str, role: &str| {
+        judged_under(&Policy::from_text(policy).unwrap(), &grant(role, &[], &[]), "make; rm a").refusal
+    };
+    for role in ["worker", "verifier"] {
+        assert_eq!(refusal("mode = 'relaxed'", role), None);
+        assert!(refusal("mode = 'strict'", role).is_some());
+        assert!(refusal(&format!("mode = 'relaxed'\nroles.{role}.runs = 'authorized'"), role).is_some());
+    }
+    assert!(refusal("mode = 'relaxed'", "reader").is_some());
 }
 
 #[test]
@@ -115,7 +164,7 @@ fn a_check_authorizes_itself_and_its_focused_forms() {
     for text in ["cd web && npm ci && npm test", "pytest -q -k one", "npm test"] {
         assert_eq!(judged(&authority, text).refusal, None, "{text}");
     }
-    for text in ["pytest", "python3 -c 1", "npm run build", "PYTEST_ADDOPTS=--co pytest -q"] {
+    for text in ["python3 -c 1", "npm run build", "PYTEST_ADDOPTS=--co pytest -q"] {
         assert!(judged(&authority, text).refusal.is_some(), "{text}");
     }
 }

@@ -1,13 +1,14 @@
 //! Whether a grant makes sense, before it is given.
 
-use super::{Place, judge};
+use super::{Place, judge_once};
 use crate::shell::{self, simple_commands};
 use crate::{Authority, Policy, Runs, Surface, Writes, net, visible};
 
 /// Says what is wrong with `authority`, if anything.
 pub fn validate(policy: &Policy, authority: &Authority) -> Result<(), String> {
     let role = policy.role(&authority.role).map_err(|error| error.to_string())?;
-    for (flag, entries) in [("--surface", &authority.surface), ("--output", &authority.outputs)] {
+    let globs = [("--surface", &authority.surface), ("--delete", &authority.deletions), ("--output", &authority.outputs)];
+    for (flag, entries) in globs {
         Surface::new(entries).map_err(|error| format!("{flag}: {error}"))?;
         if !entries.is_empty() && role.writes != Writes::Surface {
             return Err(format!(
@@ -22,12 +23,16 @@ pub fn validate(policy: &Policy, authority: &Authority) -> Result<(), String> {
         }
     }
     net::Reach::new(&policy.settings().network, &authority.net).map_err(|error| error.to_string())?;
-    for check in authority.checks.iter().filter(|_| matches!(role.runs, Runs::Authorized | Runs::Probes)) {
+    for check in authority.checks.iter().filter(|_| role.runs >= Runs::Authorized) {
         // Each is judged with itself alone, or many checks would cost their number squared.
-        let alone =
-            Authority { role: authority.role.clone(), checks: vec![check.clone()], ..Authority::default() };
+        let alone = Authority {
+            role: authority.role.clone(),
+            checks: vec![check.clone()],
+            deletions: authority.deletions.clone(),
+            ..Authority::default()
+        };
         let refusal =
-            judge(policy, &alone, &Place::top("/workspace".as_ref(), "/home".as_ref()), check).refusal;
+            judge_once(policy, &alone, &Place::top("/workspace".as_ref(), "/home".as_ref()), check).refusal;
         if let Some(refusal) = refusal.filter(|refusal| !matches!(refusal.next, super::Next::Amend(_))) {
             return Err(format!(
                 "--check `{}` could never run (rule {}). {}",

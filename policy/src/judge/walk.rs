@@ -1,5 +1,6 @@
 //! The walk over a script's tree, down to each simple command.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 
@@ -8,12 +9,12 @@ use super::decide::{BUILT_IN, Ground};
 use super::invoke::Reach;
 use super::permit::Permit;
 use super::scope::{Scope, Variable};
-use super::{Judged, Place, Refusal};
+use super::{Install, Judged, Place, Refusal};
 use crate::shell::arg::{self, Arg};
 use crate::shell::escapes::unescape;
 use crate::shell::syntax::{Command, Form, Join, List, Pipeline, Redirect, Target, Word};
 use crate::shell::{self, Budget, Parsed};
-use crate::{Authority, Decision, Policy, RelPath, Role, Writes};
+use crate::{Authority, Decision, Policy, RelPath, Role, Surface, Writes};
 
 /// The most of one command's text that a judgement repeats.
 const MAX_SHOWN_BYTES: usize = 4096;
@@ -34,6 +35,10 @@ pub(super) struct Judge<'a> {
     pub refusal: Option<(Decision, Refusal)>,
     pub sites: Vec<Site>,
     pub made_dotenvs: Vec<RelPath>,
+    pub installs: Vec<Install>,
+    /// The grant's globs, compiled only for a text that deletes.
+    pub deletions: OnceCell<Surface>,
+    pub surface: OnceCell<Surface>,
     /// Every rule that matched, if the caller wants them.
     pub matched: Option<Vec<usize>>,
     /// How many commands so far could have edited.
@@ -74,6 +79,9 @@ impl<'a> Judge<'a> {
             refusal: None,
             sites: Vec::new(),
             made_dotenvs: Vec::new(),
+            installs: Vec::new(),
+            deletions: OnceCell::new(),
+            surface: OnceCell::new(),
             matched: None,
             edits: 0,
             steering: Vec::new(),
@@ -254,7 +262,7 @@ impl<'a> Judge<'a> {
         let path = self.resolve(&target);
         let is_scratch = match &path {
             Some(path) => self.is_scratch(path),
-            None => [">(", "$TMPDIR", "${TMPDIR"].iter().any(|start| target.text.starts_with(start)),
+            None => [">(", "${TMPDIR"].iter().any(|start| target.text.starts_with(start)),
         };
         if matches!(redirect.target, Target::Write(_)) && !is_scratch {
             self.edits += 1;

@@ -17,7 +17,7 @@ use crate::judge::command_entry;
 use crate::pattern::Pattern;
 use crate::rules::{Rule, RuleText};
 use crate::settings::{
-    Agents, Environment, LedgerSettings, Lend, Limits, Models, Network, Paths, Secrets, Tools,
+    Agents, Environment, LedgerSettings, Lend, Limits, Mode, Models, Network, Paths, Secrets, Tools,
 };
 use crate::{Role, Tier};
 
@@ -33,6 +33,8 @@ struct Shape {
     disable: Vec<String>,
     /// Keys or sections that no later layer may loosen, such as `network` or `limits.memory_mb`.
     lock: Vec<String>,
+    /// How the commands of workers and verifiers are judged.
+    mode: Option<Mode>,
     /// The weakest tier on which commands may run.
     minimum_tier: Option<Tier>,
     rule: Vec<RuleText>,
@@ -164,7 +166,7 @@ impl Reader<'_> {
         let said = error.message().trim_end();
         let mut names = said.split('`').skip(1).step_by(2);
         let message = match (said.split(" `").next(), names.next()) {
-            (Some("unknown field"), Some(key @ ("version" | "disable" | "lock" | "minimum_tier"))) => {
+            (Some("unknown field"), Some(key @ ("version" | "disable" | "lock" | "mode" | "minimum_tier"))) => {
                 format!("unknown key `{key}` in this section; it belongs above the first section")
             }
             (Some(kind @ ("unknown field" | "unknown variant")), Some(word)) => {

@@ -79,14 +79,17 @@ fn why_idle(policy: &Policy, rule: &Rule) -> Option<String> {
     let all = &policy.rules().all;
     let always_wins = |stricter: &Rule, pattern: &Pattern| {
         let overlaps = |patterns: &[Pattern]| patterns.iter().any(|other| other.may_overlap(pattern));
+        // Nearly every pattern has a `--help` form, and nobody writes a rule for that alone.
+        let lifts = |other: &Rule| match &other.text.id[..] {
+            "tool-help" | "tool-dry-run" => other.patterns.iter().any(|other| other.includes(pattern)),
+            _ => overlaps(&other.patterns),
+        };
         stricter.text.decision > rule.text.decision
             && !stricter.disabled
             && stricter.patterns.iter().any(|other| other.includes(pattern))
             && roles.iter().all(|role| stricter.applies_to(role))
             && !overlaps(&stricter.except)
-            && !all
-                .iter()
-                .any(|other| other.text.overrides.contains(&stricter.text.id) && overlaps(&other.patterns))
+            && !all.iter().any(|other| other.text.overrides.contains(&stricter.text.id) && lifts(other))
     };
     let winners =
         rule.patterns.iter().map(|pattern| all.iter().find(|stricter| always_wins(stricter, pattern)));

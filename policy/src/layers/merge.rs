@@ -9,7 +9,11 @@ use super::file::File;
 use super::problem::suggestion;
 use super::{Entry, Layer, Origin, Problem};
 use crate::rules::Rule;
-use crate::{Decision, Role, Settings, net};
+use crate::settings::Mode;
+use crate::{Decision, Role, Runs, Settings, net};
+
+/// The roles whose `runs` the relaxed mode changes.
+const RELAXED_ROLES: [&str; 2] = ["worker", "verifier"];
 
 pub(crate) struct Merged {
     pub entries: Vec<Entry>,
@@ -49,7 +53,17 @@ impl Merged {
         let typed = Settings::deserialize(&tree)
             .and_then(|settings| Ok((settings, BTreeMap::deserialize(&tree["roles"])?)));
         let last = &entries[entries.len() - 1].origin;
-        let (settings, roles) = typed.map_err(|error| vec![Problem::error(last, error.to_string())])?;
+        let (settings, mut roles): (Settings, BTreeMap<String, Role>) =
+            typed.map_err(|error| vec![Problem::error(last, error.to_string())])?;
+        // A file that says what a role runs is more specific than the mode.
+        for entry in entries.iter().filter(|entry| entry.origin.layer == Layer::BuiltIn) {
+            if let ["roles", name, "runs"] = entry.path()[..]
+                && settings.mode == Mode::Relaxed
+                && let Some(role) = roles.get_mut(name).filter(|_| RELAXED_ROLES.contains(&name))
+            {
+                role.runs = Runs::Anything;
+            }
+        }
         errors.extend(entries.iter().filter_map(|entry| unknown_role(entry, &roles)));
         if let Err(message) = net::check(&settings.network) {
             let mut network = entries.iter().rev().filter(|entry| entry.key[0] == "network");
@@ -177,6 +191,14 @@ impl Merger {
                     return;
                 }
             }
+            // It changes what roles run, so a lock on that holds it too.
+            ["mode"] if entry.value == "relaxed" => {
+                let runs = RELAXED_ROLES.map(|role| ["roles", role, "runs"]);
+                let mut touched = [&key[..]].into_iter().chain(runs.iter().map(|key| &key[..]));
+                if !touched.all(|key| self.may_loosen(file, key, at, "`mode`")) {
+                    return;
+                }
+            }
             _ if tightens(&key, &entry.value, old.map(|old| &self.entries[old].value)) => {}
             _ if self.may_loosen(file, &key, at, &format!("`{}`", key.join("."))) => {}
             _ => return,
@@ -210,10 +232,11 @@ fn tightens(key: &[&str], new: &Value, old: Option<&Value>) -> bool {
             ["limits", _] | ["network", "connections"] => {
                 *new != 0 && (*old == 0 || new.as_u64() < old.as_u64())
             }
+            ["mode"] => new == "strict",
             ["minimum_tier"] => no_later_in(&["overlay", "copy", "landlock"]),
-            ["roles", _, "runs"] => no_later_in(&["nothing", "inspection", "authorized", "probes"]),
+            ["roles", _, "runs"] => no_later_in(&["nothing", "inspection", "authorized", "probes", "anything"]),
             ["roles", _, "writes"] => new == "never",
-            ["roles", _, "reads_log"] => *new == false,
+            ["roles", _, "reads_log" | "whole_workspace" | "external_tools"] => *new == false,
             ["tools", "unknown"] => new == "deny",
             _ => false,
         }

@@ -78,6 +78,18 @@ fn layout_does_not_change_a_policy_and_another_encoding_is_named() {
 }
 
 #[test]
+fn the_relaxed_mode_counts_as_loosening() {
+    let runs = |files: &[(Layer, &str)]| load(files).unwrap().role("worker").unwrap().runs;
+    let relaxed = (Layer::User, "mode = 'relaxed'");
+    assert_eq!(runs(&[relaxed]), Runs::Anything);
+    assert_eq!(runs(&[(Layer::Project, relaxed.1)]), Runs::Authorized);
+    assert_eq!(runs(&[relaxed, (Layer::Project, "mode = 'strict'")]), Runs::Authorized);
+    for lock in ["lock = ['mode']", "lock = ['roles']", "lock = ['roles.worker.runs']"] {
+        assert_eq!(runs(&[(Layer::System, lock), relaxed]), Runs::Authorized, "{lock}");
+    }
+}
+
+#[test]
 fn an_untrusted_file_only_tightens() {
     let text = format!(
         "disable = ['delete']\nminimum_tier = 'copy'\nlimits = {{ memory_mb = 100, processes = 99999 }}\n\

@@ -83,6 +83,10 @@ fn reads_config(args: &[Arg]) -> bool {
         || matches!(operands[..], [key] if key.text.contains('.'))
 }
 
+pub(super) fn asks_for_its_path(args: &[Arg]) -> bool {
+    is_git(args) && matches!(args, [_, option] if option.text == "--exec-path")
+}
+
 /// Whether one of git's own options, such as `-c core.pager=...`, could make it start a program.
 pub(super) fn configures_a_command(args: &[Arg]) -> bool {
     let is_harmless = |setting: &Arg| {
@@ -94,7 +98,7 @@ pub(super) fn configures_a_command(args: &[Arg]) -> bool {
     };
     is_git(args) && {
         let call = Call::up_to_subcommand(args);
-        call.has(|name| call.program.executes.has(name))
+        call.values(|name| call.program.executes.has(name)).next().is_some()
             || !call.values(|name| name == "-c").all(|setting| is_harmless(&setting))
     }
 }

@@ -47,6 +47,8 @@ pub(crate) enum Launch<'a> {
     /// A command that its runner adds to.
     Run(Cow<'a, [Arg]>),
     Script(Arg),
+    /// Text for a shell that is not like Bash, or into which the program puts its own input.
+    Foreign(Arg),
     /// The shell text on its standard input.
     Stdin,
 }
@@ -72,6 +74,23 @@ pub(crate) fn is_builtin(name: &str) -> bool {
 
 pub(crate) fn is_common_subcommand(word: &str) -> bool {
     TABLE.verbs.has(word)
+}
+
+/// How many of `args` are the program and its subcommand, with the name after a `run`.
+pub(crate) fn subcommand_length(args: &[Arg]) -> usize {
+    if !TABLE.with_subcommands.has(base_name(&args[0].text)) {
+        return 1;
+    }
+    let is_name = |at: usize| args.get(at).is_some_and(|arg| arg.is_known() && !arg.text.starts_with('-'));
+    match Call::up_to_subcommand(args).operands.first() {
+        Some(&at) if is_name(at) => at + 1 + usize::from(TABLE.groups.has(&args[at].text) && is_name(at + 1)),
+        _ => 1,
+    }
+}
+
+/// How many of `words` name a test runner or a linter, whose other arguments only choose what it looks at.
+pub(crate) fn checker_length(words: &[&str]) -> Option<usize> {
+    (1..=words.len().min(3)).rev().find(|&length| TABLE.checkers.contains(&words[..length].join(" ")))
 }
 
 pub(crate) fn steers(name: &str, value: &Arg) -> Steers {
@@ -113,7 +132,7 @@ fn uses_within(args: &[Arg], depth: u32) -> Vec<Use> {
             // A module's name may share its word with the option.
             (Some((at, offset)), _) if base + at < uses.len() && offset == 0 => uses.truncate(base + at),
             (Some((at, _)), _) if base + at < uses.len() => uses.resize(args.len(), Use::File),
-            (Some(_), Some(Starts::Script)) => uses.resize(args.len(), Use::Name),
+            (Some(_), Some(Starts::Script | Starts::Scripts)) => uses.resize(args.len(), Use::Name),
             (Some(_), Some(starts @ (Starts::Shell | Starts::Action | Starts::File))) => {
                 let is_script =
                     starts == Starts::Action || (starts == Starts::Shell && call.has(|name| name == "-c"));
@@ -130,6 +149,13 @@ fn uses_within(args: &[Arg], depth: u32) -> Vec<Use> {
 impl<'a> Call<'a> {
     /// What the command starts, `find -exec` aside.
     pub fn launch(&self) -> Option<Launch<'a>> {
+        Some(match self.launch_as_bash()? {
+            Launch::Script(text) if self.program.foreign => Launch::Foreign(text),
+            other => other,
+        })
+    }
+
+    fn launch_as_bash(&self) -> Option<Launch<'a>> {
         let starts = self.program.starts?;
         let rest = self.inner.map_or(&[][..], |(at, _)| &self.args[at..]);
         if let Some(script) = self.values(|name| self.program.scripts.has(name)).next() {
@@ -152,7 +178,11 @@ impl<'a> Call<'a> {
                 }
                 _ => rest.into(),
             }),
-            Starts::Script => Launch::Script(Arg::joined(rest)),
+            Starts::Script if !first.text.starts_with(":::") => Launch::Script(Arg::joined(rest)),
+            Starts::Script | Starts::Scripts => {
+                let lines = rest.iter().filter(|arg| !arg.text.starts_with(['-', ':']));
+                Launch::Script(Arg::joined(&lines.flat_map(|line| [line.clone(), Arg::literal("\n")]).collect::<Vec<_>>()))
+            }
             Starts::Action if rest.len() == 1 => return None,
             Starts::Action => Launch::Script(first.clone()),
             Starts::Shell if self.has(|name| name == "-c") => Launch::Script(first.clone()),
@@ -183,7 +213,26 @@ impl<'a> Call<'a> {
 
     /// A wrapper that does nothing but start its command.
     pub fn only_wraps(&self) -> bool {
-        !matches!(self.program.starts, Some(Starts::Runner | Starts::File)) || self.program.in_shell
+        !matches!(self.program.starts, Some(Starts::Runner | Starts::File | Starts::Scripts)) || self.program.in_shell
+    }
+
+    /// Whether it is an interpreter or a shell, and what it starts is no module.
+    pub fn starts_a_file(&self) -> bool {
+        matches!(self.program.starts, Some(Starts::File | Starts::Shell))
+            && !self.has(|name| self.program.modules.has(name))
+    }
+
+    /// Whether it is a client whose every destination is on the loopback.
+    pub fn only_calls_loopback(&self) -> bool {
+        let is_loopback = |text: &str| {
+            let url = text.split_once("://").map_or(text, |(_, rest)| rest);
+            let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
+            let ports = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"].map(|host| authority.strip_prefix(host));
+            !authority.contains('@') && ports.iter().flatten().any(|port| port.is_empty() || port.starts_with(':'))
+        };
+        let mut targets = self.operands.iter().map(|&at| &self.args[at].text[..]);
+        let is_port = |text: &str| text.parse::<u16>().is_ok();
+        targets.next().is_some_and(is_loopback) && targets.all(|text| is_loopback(text) || is_port(text))
     }
 
     /// A runner with no option that could bring in other code.
@@ -201,6 +250,8 @@ impl<'a> Call<'a> {
                 &scripts.map(|script| script.filled("0")).collect::<Vec<_>>().join("\n"),
             )
         });
-        in_script || self.has(|name| self.program.executes.has(name)) || git::configures_a_command(self.args)
+        // On its own, git's `--exec-path` only prints that path.
+        let by_option = self.has(|name| self.program.executes.has(name)) && !git::asks_for_its_path(self.args);
+        in_script || by_option || git::configures_a_command(self.args)
     }
 }

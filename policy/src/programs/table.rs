@@ -1,6 +1,6 @@
 //! The format of `builtin/programs.toml`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -26,6 +26,9 @@ pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| {
         builtins: file.builtins,
         data: file.data,
         verbs: file.verbs,
+        with_subcommands: file.with_subcommands,
+        groups: file.groups,
+        checkers: file.checkers,
         steer_all: file.variables.steer_all.iter().collect(),
         steer_tools: file.variables.steer_tools.iter().collect(),
         harmless: file.variables.harmless.iter().collect(),
@@ -39,6 +42,9 @@ pub(super) struct Table {
     pub builtins: Words,
     pub data: Words,
     pub verbs: Words,
+    pub with_subcommands: Words,
+    pub groups: Words,
+    pub checkers: HashSet<String>,
     pub steer_all: NameSet,
     pub steer_tools: NameSet,
     pub harmless: NameSet,
@@ -56,6 +62,9 @@ struct File {
     builtins: Words,
     data: Words,
     verbs: Words,
+    with_subcommands: Words,
+    groups: Words,
+    checkers: HashSet<String>,
     variables: Variables,
     program: Vec<Program>,
 }
@@ -104,6 +113,12 @@ pub(crate) struct Program {
     pub in_shell: bool,
     /// It passes on its folder, variables and descriptors, so a check may run behind it.
     pub plain: bool,
+    /// The text that it runs is not quite Bash.
+    pub foreign: bool,
+    /// It is a network client, and its operands are its destinations.
+    pub client: bool,
+    /// Of its operands it writes only the last.
+    pub writes_last: bool,
     /// `-name` is one option, not four.
     pub whole_options: bool,
     /// The language of its pattern, if that can start commands.
@@ -156,6 +171,8 @@ pub(crate) enum Starts {
     File,
     /// Shell text: all of its operands, joined.
     Script,
+    /// Shell text: each of its operands.
+    Scripts,
     /// Shell text: the first of several operands.
     Action,
     /// It is a shell.

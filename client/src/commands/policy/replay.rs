@@ -148,7 +148,7 @@ impl Replay<'_> {
         let refusal = judge(
             policy,
             &authority,
-            &Place { workspace, cwd, home: &self.home, is_secret: &is_secret, is_private: &|_| false },
+            &Place { cwd, is_secret: &is_secret, ..Place::top(workspace, &self.home) },
             text,
         )
         .refusal;

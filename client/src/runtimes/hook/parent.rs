@@ -26,7 +26,7 @@ pub fn answer(hook: &Hook) -> Result<Reply, String> {
         _ => Reply::Silence,
     };
     Ok(match reply {
-        Reply::Silence => deliver_warnings(hook),
+        Reply::Silence if matches!(hook.runtime, Runtime::Claude | Runtime::Codex) => deliver_warnings(hook),
         reply => reply,
     })
 }
@@ -65,8 +65,7 @@ fn after_launch(hook: &Hook) -> Result<Reply, String> {
 
 /// Where warnings wait for the parent's next event. Looking there costs it one failed system call.
 fn mailbox(hook: &Hook) -> Option<PathBuf> {
-    let session = blake3::hash(hook.payload.session_id.as_bytes()).to_hex();
-    Some(connect::home().ok()?.agents().join(format!("{}.warnings", &session[..32])))
+    Some(connect::home().ok()?.mailbox(&hook.payload.session_id))
 }
 
 /// Tells the parent about a handoff. A plugin adds the text to the report; a stop hook has no such way.
@@ -84,16 +83,28 @@ pub fn warn(hook: &Hook, text: &str) -> Reply {
     Reply::Message(text)
 }
 
+/// The plugins cannot speak to a parent by themselves, so what waits for it goes with a subagent's report.
+pub fn add_to_report(hook: &Hook, reply: Reply) -> Reply {
+    match reply {
+        _ if matches!(hook.runtime, Runtime::Claude | Runtime::Codex) || hook.event() != "SubagentStop" => reply,
+        Reply::Silence => take_warnings(hook).map_or(Reply::Silence, Reply::Message),
+        Reply::Message(text) => Reply::Message(take_warnings(hook).unwrap_or_default() + &text),
+        _ => reply,
+    }
+}
+
+fn take_warnings(hook: &Hook) -> Option<String> {
+    let path = mailbox(hook)?;
+    // Parallel hooks race for the file, and the rename has one winner.
+    let taken = path.with_extension(std::process::id().to_string());
+    fs::rename(path, &taken).ok()?;
+    let text = fs::read_to_string(&taken).ok();
+    let _ = fs::remove_file(taken);
+    text
+}
+
 fn deliver_warnings(hook: &Hook) -> Reply {
-    let take = || {
-        let path = mailbox(hook)?;
-        // Parallel hooks race for the file, and the rename has one winner.
-        let taken = path.with_extension(std::process::id().to_string());
-        fs::rename(path, &taken).ok()?;
-        let text = fs::read_to_string(&taken).ok();
-        let _ = fs::remove_file(taken);
-        text
-    };
+    let take = || take_warnings(hook);
     let reply = match hook.event() {
         "Stop" => take().map(Reply::Continue),
         event @ ("PreToolUse" | "PostToolUse" | "UserPromptSubmit") => {

@@ -38,11 +38,12 @@ pub fn answer(hook: &Hook, id: &str) -> Result<Reply, String> {
         "SessionEnd" => Act::End {},
         _ => return Ok(Reply::Silence),
     };
-    Ok(match ask(act)? {
+    let reply = match ask(act)? {
         Decision::Refuse { reason } => Reply::Continue(format!("portero: {reason}")),
         Decision::Warn { text } => parent::warn(hook, &text),
         _ => Reply::Silence,
-    })
+    };
+    Ok(parent::add_to_report(hook, reply))
 }
 
 fn before_tool(hook: &Hook, ask: impl Fn(Act) -> Result<Decision, String>) -> Result<Reply, String> {

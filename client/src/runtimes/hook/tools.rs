@@ -44,9 +44,14 @@ pub fn launch(hook: &Hook) -> Result<Option<Launch>, String> {
             Vec::from_iter(items(&input["items"]).iter().filter_map(|item| item["text"].as_str())).join("\n"),
         ),
     };
+    let stock_agent = match hook.runtime {
+        Runtime::Claude => "general-purpose",
+        Runtime::Codex => "default",
+        Runtime::Opencode | Runtime::Pi => "",
+    };
     Ok(Some(Launch {
         call: hook.payload.tool_use_id.clone(),
-        agent_type: first(&["subagent_type", "agent_type", "agent"]).unwrap_or_default().into(),
+        agent_type: first(&["subagent_type", "agent_type", "agent"]).unwrap_or(stock_agent).into(),
         task,
         concurrent: input["isolation"] != "worktree" && input["in_turn"] != true,
     }))
@@ -143,7 +148,7 @@ fn patch(hook: &Hook, text: &str) -> Result<Purpose, String> {
                 continue;
             }
             "Delete File" | "Move to" => {
-                ("deletion", "a patch may not delete or move a file: that is the parent's")
+                ("deletion", "a patch may not delete or move a file; use `rm`, `mv` or `portero revert` in the shell")
             }
             _ if !line.starts_with('*') => continue,
             _ => ("patch", "the gate does not know this header"),

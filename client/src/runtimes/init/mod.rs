@@ -1,6 +1,7 @@
 //! `portero init RUNTIME`: installs the gate and the role definitions, or takes them out again.
 
 mod plan;
+mod relax;
 mod roles;
 
 use std::env;
@@ -29,8 +30,11 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     /// Take out what init installed
-    #[arg(long, conflicts_with_all = ["preset", "model", "trust"])]
+    #[arg(long, conflicts_with_all = ["preset", "model", "trust", "relaxed"])]
     remove: bool,
+    /// Also set mode = "relaxed" in policy: workers and verifiers run anything that no rule stops
+    #[arg(long)]
+    relaxed: bool,
     /// Give the roles the models of this preset from policy
     #[arg(long, value_name = "NAME")]
     preset: Option<String>,
@@ -73,9 +77,17 @@ pub fn run(args: Args) -> Result<u8, Failure> {
 
     let program = (!args.remove).then(program).transpose()?;
     let models = if args.remove { Models::default() } else { models(&args, project)? };
-    let plan = plan(&args, &folder, program.as_deref(), &models)
-        .map_err(|why| Failure::usage(format!("{why}\nNothing was changed.")))?;
+    let unchanged = |why| Failure::usage(format!("{why}\nNothing was changed."));
+    let mut plan = plan(&args, &folder, program.as_deref(), &models).map_err(unchanged)?;
+    let home = connect::home()?;
+    let store = Store::new(home.policy.clone(), home.policy_state());
+    let relaxed = args.relaxed.then(|| relax::plan(&mut plan, &store, (!args.user).then_some(project)));
+    let relaxed = relaxed.transpose().map_err(unchanged)?;
     carry_out(&plan, &folder, args.dry_run)?;
+    if let Some((file, text)) = relaxed.filter(|_| !args.user && !args.dry_run) {
+        store.trust(&file, &text).map_err(|error| Failure::gate(format!("cannot record the trust: {error}")))?;
+        say("portero.toml is trusted until its next edit; after one, run `portero policy trust`");
+    }
     if args.trust {
         carry_out(&trust(project).map_err(Failure::gate)?, &folder, false)?;
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use portero_ledger::{Entry, Kind};
-use portero_policy::Writes;
+use portero_policy::{READER, Writes};
 use portero_policy::delegation::task;
 use portero_protocol::Caller;
 use portero_protocol::agent::{Agent, Task};
@@ -16,9 +16,6 @@ use crate::error::{Context, Error, Result};
 use crate::grant::Grant;
 use crate::requests::{close, grant};
 use crate::workspace;
-
-/// The role of a worker whose task is not on record.
-const WITHOUT_TASK: &str = "reader";
 
 pub struct Subagent<'a> {
     pub(super) session: Session<'a>,
@@ -153,7 +150,7 @@ impl Subagent<'_> {
                 let writes = policy.role(role).is_ok_and(|role| role.writes == Writes::Surface);
                 (
                     self.session
-                        .open(spec(&policy, if writes { WITHOUT_TASK } else { role }, ""), &caller)?,
+                        .open(spec(&policy, if writes { READER } else { role }, ""), &caller)?,
                     is_known && !writes,
                 )
             }
@@ -176,13 +173,14 @@ impl Subagent<'_> {
                 .launch_of(call)?
                 .filter(|launched| launched.agent.is_none() || is_mine(launched)));
         }
-        // No two reservations share a surface, so at most one is for the authority that its own prompt gives.
-        let authority = prompt.and_then(|text| task::parse(text).ok()).map(|task| task.authority);
+        // Any reservation will do that has the authority which its own prompt gives.
+        let given = |text: &String| task::parse(text).ok().map(|task| (task.authority, task.has_surface_section));
+        let own = prompt.and_then(given);
         let is_for_me = |launched: &Launched| match &launched.launch.task {
             _ if launched.agent.is_some() || launched.launch.agent_type != self.agent.agent_type => false,
             Task::Text(text) => {
                 launched.reserved.is_some_and(|id| self.session.gate.grants.by_id(id).is_some())
-                    && task::parse(text).is_ok_and(|task| Some(task.authority) == authority)
+                    && own.is_some() && given(text) == own
             }
             Task::Named(name) => origin.name.as_ref() == Some(name),
         };

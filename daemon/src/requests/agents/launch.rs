@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use portero_ledger::Entry;
 use portero_policy::delegation::task;
-use portero_policy::{Authority, Policy, Runs, Verdict, Writes, shell, visible};
+use portero_policy::{Authority, Policy, Role, Runs, Verdict, Writes, shell, visible};
 use portero_protocol::agent::{Decision, Launch, Task};
 use portero_protocol::{Caller, ErrorKind, GrantSpec};
 use portero_store::{GrantId, GrantState, Launched};
@@ -14,7 +14,7 @@ use portero_tree::clock;
 use super::{PASS, READ_RECORD, STORE_RECORD, Session, known_role, role_name};
 use crate::error::{Context, Error, Result};
 use crate::grant::Grant;
-use crate::requests::{close, grant};
+use crate::requests::{close, grant, notice};
 use crate::workspace;
 
 /// A launch that the person declines reports nothing, so it keeps its surface only this long.
@@ -74,10 +74,10 @@ impl Session<'_> {
         let root = workspace::locate(self.caller, &self.gate.home)?;
         let policy = self.gate.policy(Some(&root), &mut Vec::new())?;
         let name = role_name(&policy, &launch.agent_type);
-        let writes = policy.role(name).map_err(Error::usage)?.writes;
-        match &launch.task {
+        let role = policy.role(name).map_err(Error::usage)?;
+        let reserved = match &launch.task {
             Task::Named(task) => self.registered(&policy, &root, task, &launch.agent_type).map(|_| None),
-            Task::Text(text) if writes == Writes::Surface && launch.concurrent => {
+            Task::Text(text) if role.writes == Writes::Surface && launch.concurrent => {
                 Ok(Some(self.open(spec(&policy, name, text), self.caller)?.id))
             }
             Task::Text(text) => match spec(&policy, name, text) {
@@ -92,10 +92,21 @@ impl Session<'_> {
                 )
                 .map(|_| None),
             },
+        }?;
+        if let Task::Text(text) = &launch.task
+            && role.runs >= Runs::Authorized
+            && let Ok(task) = task::parse(text)
+            // Plain prose is all that a stock agent's task need be.
+            && (task.has_surface_section || !role.whole_workspace)
+            && !task.warnings.is_empty()
+        {
+            let text = format!("in the task of {}:\n{}", visible(&launch.agent_type), task.warnings.join("\n"));
+            notice::tell_parent(self.gate, self.id, &text);
         }
+        Ok(reserved)
     }
 
-    /// The grant that the parent made for the encrypted task `name`. A role that writes cannot do without.
+    /// The grant that the parent made for the encrypted task `name`. A worker cannot do without.
     pub(super) fn registered(
         &self,
         policy: &Policy,
@@ -110,8 +121,9 @@ impl Session<'_> {
                 && !self.gate.home.agent_token(&grant.id.to_string()).exists()
         };
         let role = role_name(policy, agent_type);
+        let &Role { writes, whole_workspace, .. } = policy.role(role).map_err(Error::usage)?;
         let Some(grant) = self.gate.grants.all().into_iter().rfind(is_free) else {
-            if policy.role(role).map_err(Error::usage)?.writes != Writes::Surface {
+            if writes != Writes::Surface || whole_workspace {
                 return Ok(None);
             }
             return Err(Error::usage(format!(
@@ -123,7 +135,7 @@ impl Session<'_> {
             )));
         };
         let granted = grant.compiled().authority().role.clone();
-        if known_role(policy, agent_type).is_some_and(|role| role != granted) {
+        if known_role(policy, agent_type).is_some_and(|role| role != granted) && !whole_workspace {
             return Err(Error::usage(format!(
                 "its role is {role}, but the grant {} of its name is for the role {granted}",
                 grant.id
@@ -208,7 +220,7 @@ impl Session<'_> {
 pub fn spec(policy: &Policy, role: &str, text: &str) -> GrantSpec {
     let mut authority = Authority { role: role.into(), ..Authority::default() };
     if policy.role(role).is_ok_and(|role| {
-        matches!(role.runs, Runs::Nothing | Runs::Inspection) && role.writes == Writes::Never
+        role.runs < Runs::Authorized && role.writes == Writes::Never
     }) {
         if let Ok(task) = task::parse(text) {
             (authority.doc, authority.specs, authority.skills) =

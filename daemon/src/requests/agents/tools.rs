@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use portero_ledger::Entry;
 use portero_policy::delegation::doc;
 use portero_policy::settings::UnknownTools;
-use portero_policy::{Next, RelPath, Runs, Verdict, Wildcard, Writes, decode, visible};
+use portero_policy::{Authority, GENERAL, READER, Next, RelPath, Runs, Verdict, Wildcard, Writes, decode, visible};
 use portero_protocol::agent::{Decision, Intent, Purpose};
 use portero_protocol::{ErrorKind, Search, Tool};
-use portero_tree::{Node, PathChange, disk};
+use portero_tree::{Node, Objection, PathChange, disk};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::PASS;
@@ -87,7 +87,7 @@ impl Subagent<'_> {
             Purpose::Other {} => (tool.into(), other(&context, tool)),
             Purpose::Refused { subject, rule, reason } => {
                 let what = format!("`{}`: {}", crate::words::excerpt(&subject), visible(&reason));
-                let next = if rule == "patch" { Next::Rephrase } else { Next::AskParent };
+                let next = if rule == "patch" || rule == "deletion" { Next::Rephrase } else { Next::AskParent };
                 (subject, Err(Denial { rule, what, next }))
             }
         };
@@ -215,8 +215,25 @@ fn edit(
     let spent_check = context.spent_check()?;
     match decide(&intended, Origin::NativeEdit { spent_check: spent_check.as_deref() }, &context.rules()) {
         Ok(cleared) => edits::begin(context, id, tool, cleared, intents).map(|()| Ok(PASS)),
-        Err(mut objections) => Ok(Err(objections.swap_remove(0).into())),
+        Err(objections) => Ok(Err(refuse_edit(context, objections))),
     }
+}
+
+/// The first objection, with one offer that lifts them all.
+fn refuse_edit(context: &RequestContext, objections: Vec<Objection>) -> Denial {
+    let mut denials = objections.into_iter().map(Denial::from);
+    let mut first = denials.next().expect("a refusal has an objection");
+    for more in denials {
+        match (&mut first.next, more.next) {
+            (Next::Amend(offer), Next::Amend(more)) => offer.widen(*more),
+            (next, _) => *next = Next::AskParent,
+        }
+    }
+    if first.rule == "role" && context.compiled.authority().role == READER {
+        let whole_workspace = context.policy.role(GENERAL).is_ok_and(|role| role.whole_workspace);
+        first.next = Next::Amend(Authority { role: GENERAL.into(), whole_workspace, ..Authority::default() }.into());
+    }
+    first
 }
 
 fn other(context: &RequestContext, tool: &str) -> Result<Decision, Denial> {
@@ -225,7 +242,10 @@ fn other(context: &RequestContext, tool: &str) -> Result<Decision, Denial> {
         |patterns: &[String]| patterns.iter().any(|pattern| Wildcard::new(pattern).matches(tool.as_bytes()));
     let why = if is_in(&rules.deny) {
         "is not for subagents"
-    } else if is_in(&rules.allow) || rules.unknown == UnknownTools::Allow {
+    } else if is_in(&rules.allow)
+        || context.role.external_tools && is_in(&rules.external)
+        || rules.unknown == UnknownTools::Allow
+    {
         return Ok(PASS);
     } else {
         "is unknown to the gate, and not under tools.allow in its policy"

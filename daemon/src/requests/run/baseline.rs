@@ -1,4 +1,4 @@
-//! A verifier's second view, which holds the baseline commit and the verifier's own probe files.
+//! A grant's second view, which holds the baseline commit and a verifier's own probe files.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -6,10 +6,11 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use portero_policy::delegation::history::Request;
-use portero_policy::{RelPath, Verdict, encode, shell};
+use portero_policy::{RelPath, Role, Verdict, Writes, encode, shell};
 use portero_protocol::Connection;
 use portero_tree::{Node, Root, disk, lock};
 
+use crate::changes::Rules;
 use crate::error::{Context, Error, Result};
 use crate::exec::{Launch, Loan};
 use crate::grant::BaselineStamp;
@@ -91,7 +92,8 @@ pub fn prepare(
             crate::words::excerpt(revision)
         )));
     }
-    let rules = context.rules();
+    let role = Role { writes: Writes::Copy, ..context.role.clone() };
+    let rules = Rules { role: &role, ..context.rules() };
     let filled = (|| {
         let tree = session.tree().to_owned();
         for (change, kept) in files.iter().zip(kept.iter().cycle()) {
@@ -127,7 +129,7 @@ pub fn prepare(
 }
 
 /// No input, and a pipe for both outputs that never makes its writer wait.
-fn quiet_streams() -> io::Result<(io::PipeReader, [OwnedFd; 3])> {
+pub fn quiet_streams() -> io::Result<(io::PipeReader, [OwnedFd; 3])> {
     let (reader, writer) = io::pipe()?;
     rustix::fs::fcntl_setfl(&reader, rustix::fs::OFlags::NONBLOCK)?;
     rustix::fs::fcntl_setfl(&writer, rustix::fs::OFlags::NONBLOCK)?;

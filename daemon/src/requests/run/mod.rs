@@ -1,6 +1,8 @@
 //! `run`: judge the text, run it confined on a view, and land or hold what it changed.
 
 mod baseline;
+mod confines;
+mod install;
 mod network;
 mod record;
 mod screen;
@@ -11,12 +13,12 @@ mod verifier;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use portero_policy::{Judgement, Verdict, Writes, shell};
+use portero_policy::{Judgement, Next, Verdict, Writes, shell};
 use portero_protocol::{Caller, Command, Connection, Done, Mode, Reply};
 
 use super::context::RequestContext;
 use super::{edits, private};
-use crate::changes::{GitEffects, Origin, Rules, decide};
+use crate::changes::{GitEffects, Origin, Provenance, Rules, decide, deletes};
 use crate::error::{Context, Error, Result};
 use crate::exec::Cut;
 use record::{Outcome, RunRecord};
@@ -49,11 +51,14 @@ pub fn run(
     request: &RunRequest<'_>,
     client: &mut Connection,
 ) -> Result<Done> {
-    if request.mode != Mode::Current && context.role.writes != Writes::Copy {
-        return Err(Error::usage("--on-baseline and --compare are for a verifier"));
+    if request.mode != Mode::Current && context.role.writes == Writes::Never {
+        return Err(Error::usage("--on-baseline and --compare are for a verifier or a worker"));
     }
     let mut judgement = context.judge(&request.text);
-    if let Some(refusal) = judgement.refusal.take() {
+    if let Some(mut refusal) = judgement.refusal.take() {
+        if let Next::Amend(offer) = &mut refusal.next {
+            install::complete_offer(context, request, &judgement.installs, offer, client);
+        }
         return context.deny(None, &request.text, &refusal.into());
     }
     edits::settle_finished(context.gate, &context.grant)?;
@@ -74,7 +79,7 @@ pub fn run(
         report.baseline_exit_code = baseline::outcome(&there.facts);
         context.notes.push(sentence);
     }
-    Ok(context.done(here.exit, Some(report)))
+    Ok(Done { confines: here.confines, ..context.done(here.exit, Some(report)) })
 }
 
 /// One run of an allowed text, from its first record to its last.
@@ -100,14 +105,14 @@ fn transact(
     let is_verifier = context.role.writes == Writes::Copy;
     let limits = context.policy.settings().limits.clone();
 
-    // Run the command. A verifier keeps what a command that was cut short left in its copy.
+    // Run the command. Only a verifier keeps what is left on the baseline, or by a command that was cut short.
     let Finished { mut session, feed, before, lent, cut } =
         start::run_confined(context, request, judgement, record, client)?;
     if let Some(cut) = cut {
         record.note_cut(context, cut);
-        if !is_verifier {
-            return Ok(Outcome::Unrecorded);
-        }
+    }
+    if !is_verifier && (record.facts.verdict != Verdict::Ran || record.facts.on_baseline) {
+        return Ok(Outcome::Unrecorded);
     }
 
     // Read what it left, and what others changed meanwhile.
@@ -152,7 +157,10 @@ fn transact(
     let through_git: Vec<_> = moved_ref.into_iter().chain(discards).collect();
     if !found.changes.is_empty() || !through_git.is_empty() {
         let spent_check = context.spent_check()?;
+        let has_deletions = found.changes.iter().any(deletes);
+        let landed = if has_deletions { context.grant.operations_in_effect()? } else { Vec::new() };
         let origin = Origin::Command {
+            provenance: &Provenance::of(&landed),
             tree: session.tree(),
             through_git: &through_git,
             meanwhile: &meanwhile,

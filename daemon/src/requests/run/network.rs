@@ -1,11 +1,12 @@
 //! A command's network, and what its caller is told about it.
 
 use portero_ledger::Entry;
-use portero_policy::shell::quote;
 use portero_policy::{Authority, Judgement, Place, Tier, judge};
 
+use super::record::RunRecord;
 use crate::net::{Access, Traffic};
 use crate::requests::context::RequestContext;
+use crate::requests::refusal::teach_offer;
 
 /// `request` is the request's record.
 pub fn access<'a>(context: &'a RequestContext<'_>, request: &'a Entry) -> Access<'a> {
@@ -23,32 +24,36 @@ pub fn access<'a>(context: &'a RequestContext<'_>, request: &'a Entry) -> Access
 /// `traffic` is `None` if the command had no network.
 pub fn notes(
     context: &RequestContext<'_>,
+    record: &mut RunRecord,
     judgement: &Judgement,
     traffic: Option<Traffic>,
     exit_code: i32,
 ) -> Vec<String> {
     let Some(Traffic { wanted, mut problems, .. }) = traffic else {
-        return (exit_code != 0 && needs_network(context, judgement))
-            .then(|| hint(context))
-            .into_iter()
-            .collect();
+        if exit_code != 0 && needs_network(context, judgement, exit_code) {
+            return vec![hint(context)];
+        }
+        record.confines.iter_mut().for_each(|confines| confines.no_network = Some(hint(context)));
+        return Vec::new();
     };
     if !wanted.is_empty() {
-        let flags: String = wanted.iter().map(|target| format!(" --net {}", quote(target))).collect();
+        let offer = Authority { net: wanted, ..Authority::default() };
         problems.push(format!(
-            "refused a connection to {} (rule net): your grant does not name it.\n\
-             if the task needs it, return status: interaction_required with these options:\n  \
-             allow: {}{flags}\n  \
-             refuse: go on without it",
-            wanted.join(", "),
-            crate::requests::refusal::how_to_widen(&context.grant)
+            "refused a connection to {} (rule net): your grant does not name it.\n{}",
+            offer.net.join(", "),
+            teach_offer(&offer, Some(&record.facts.id), context)
         ));
+        record.facts.offer = Some(offer.into());
     }
     problems
 }
 
-/// Whether the grant let an installer or a migration through, which seldom work without a network.
-fn needs_network(context: &RequestContext<'_>, judgement: &Judgement) -> bool {
+/// Whether the grant let an installer or a migration through, which seldom work without a network, or curl
+/// could not resolve a host, which it does not say under `-s`.
+fn needs_network(context: &RequestContext<'_>, judgement: &Judgement, exit_code: i32) -> bool {
+    if exit_code == 6 && judgement.commands.iter().any(|judged| judged.text.starts_with("curl ")) {
+        return true;
+    }
     // Under a bare wildcard the judge names the rule that the grant lifted.
     let bare = Authority {
         role: context.compiled.authority().role.clone(),

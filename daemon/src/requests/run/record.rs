@@ -3,7 +3,7 @@
 use portero_ledger::{Entry, Kind, redact};
 use portero_policy::delegation::history::{self, Event};
 use portero_policy::{Judgement, Tier, Verdict};
-use portero_protocol::{Report, exit};
+use portero_protocol::{Confines, Report, exit};
 use portero_store::RequestId;
 use portero_tree::{ChangeSet, clock, summaries};
 
@@ -21,6 +21,8 @@ pub struct RunRecord {
     pub outside: Vec<String>,
     /// What a failed landing could not take back.
     pub aftermath: Vec<String>,
+    /// Set if the command failed by itself.
+    pub confines: Option<Confines>,
     /// What the shim exits with.
     pub exit: u8,
 }
@@ -49,6 +51,7 @@ impl RunRecord {
             reason: None,
             outside: Vec::new(),
             aftermath: Vec::new(),
+            confines: None,
             exit: exit::FAILED,
         };
         let start = Entry { event: Kind::Start, verdict: None, ..record.entry(context) };

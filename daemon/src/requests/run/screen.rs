@@ -33,7 +33,8 @@ pub fn on_host(context: &RequestContext<'_>, confined: &Confined, client: &Conne
     // The view sees to the workspace.
     let exposure = &confined.sandbox.spec().exposure;
     let shows = |path: &PathBuf| {
-        !path.starts_with(context.root()) && exposure.readable.iter().any(|tree| path.starts_with(tree))
+        let mut trees = exposure.readable.iter().chain(&exposure.caches);
+        !path.starts_with(context.root()) && trees.any(|tree| path.starts_with(tree))
     };
     screened.hidden.retain(shows);
     screened.configs.retain(shows);

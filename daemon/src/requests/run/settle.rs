@@ -128,12 +128,12 @@ pub fn announce_lost_settings(paths: &[RelPath]) -> Option<String> {
 
 /// Names the changes that stay private although the worker may have meant them to land.
 pub fn announce_private(context: &mut RequestContext<'_>, found: &ChangeSet, tree: &Path) {
-    let surface = &context.compiled.surface;
+    let (surface, is_whole) = (&context.compiled.surface, context.compiled.authority().whole_workspace);
     let holds_covered =
         |top: &RelPath| any_beneath(&tree.join(top), |rest, _| surface.covers(&top.descendant(rest)));
     let is_meant = |path: &&RelPath| {
         !context.root().join(path).exists()
-            && (surface.covers(path) || surface.may_cover_beneath(path) && holds_covered(path))
+            && (is_whole || surface.covers(path) || surface.may_cover_beneath(path) && holds_covered(path))
     };
     let unlanded: BTreeSet<_> =
         found.shadowed.iter().chain(found.generated.iter().filter(is_meant)).collect();

@@ -9,7 +9,7 @@ use portero_store::GrantState;
 use portero_tree::PathChange;
 
 use super::record::RunRecord;
-use super::{RunRequest, baseline, network, screen};
+use super::{RunRequest, baseline, confines, network, screen};
 use crate::error::{Context, Result};
 use crate::exec::{Cut, Ended, Launch, Loan};
 use crate::requests::context::RequestContext;
@@ -101,10 +101,12 @@ fn attempt(
     let secrets = if loan.files.is_empty() { secrets.clone() } else { secrets.without(&loan.files) };
     let session = view.clone().open(&context.snapshot, &secrets).cannot("make the view")?;
     let before = view.edits();
-    Ok(launch.run(&*session, client)?.map(|ended| (session, before, ended)))
+    let Some(ended) = launch.run(&*session, client)? else { return Ok(None) };
+    record.confines = ended.has_failed().then(|| confines::of(&confined.sandbox, &ended.checks));
+    Ok(Some((session, before, ended)))
 }
 
-fn note_losses(context: &mut RequestContext<'_>, session: &mut dyn Session, on_baseline: bool) {
+pub fn note_losses(context: &mut RequestContext<'_>, session: &mut dyn Session, on_baseline: bool) {
     let losses = session.take_losses();
     if !losses.dropped.is_empty() {
         let dropped = list(losses.dropped);
@@ -134,7 +136,8 @@ fn note_end(
     ended: Ended,
 ) -> Option<Cut> {
     record.facts.connected = ended.traffic.as_ref().is_some_and(|traffic| traffic.connected);
-    let mut notes = network::notes(context, judgement, ended.traffic, ended.exit.code);
+    let has_failed = ended.has_failed();
+    let mut notes = network::notes(context, record, judgement, ended.traffic, ended.exit.code);
     if ended.exit.stragglers && ended.cut.is_none() {
         notes.push(
             "processes left in the background were ended with the command: start a server and its client in one command".into(),
@@ -145,8 +148,7 @@ fn note_end(
     if ended.checks.iter().any(|check| check.exit_code != 0) && withheld.peek().is_some() {
         notes.push(format!("withheld from this check as secrets: {}", list(withheld)));
     }
-    let has_failed = ended.exit.code != 0 || ended.checks.iter().any(|check| check.exit_code != 0);
-    if has_failed && ended.cut.is_none() && !judgement.is_plain() {
+    if has_failed && !judgement.is_plain() {
         notes.extend(note_stand_ins(context, judgement, loan));
     }
     if !ended.outside.is_empty() {

@@ -90,6 +90,7 @@ pub fn draft(facts: &Facts) -> String {
         HandoffKind::Worker => draft::worker(&record),
         HandoffKind::Verifier => draft::verifier(&record),
         HandoffKind::Explorer => draft::EXPLORER.to_owned(),
+        HandoffKind::None => "Your role owes no structured handoff. Say what you did, in your own words.\n".into(),
     }
 }
 
@@ -114,6 +115,7 @@ pub fn check(facts: &Facts, text: &str) -> Vec<Finding> {
         match facts.kind {
             HandoffKind::Worker => worker::check(&record, &text, &mut findings),
             HandoffKind::Verifier | HandoffKind::Explorer => review::check(&record, &text, &mut findings),
+            HandoffKind::None => {}
         }
         if record.budget.is_exceeded() {
             findings.0.clear();

@@ -1,35 +1,37 @@
 //! One line of a section as what it grants, or the reason why it is ambiguous.
 
-use super::{Line, MAX_BYTES, Section, prose};
+use super::{Line, MAX_BYTES, Section, prose, sentences};
 use crate::acts_on_terminal;
 use crate::delegation::text::{self, among, looks_like_command};
 
-type Reading<T> = Result<T, &'static str>;
+pub(super) type Reading<T> = Result<T, &'static str>;
 
-const TAKEN_BACK: &str = "its note may take it back";
+pub(super) const TAKEN_BACK: &str = "its note may take it back";
 
 /// `item` is the line without its list marker.
 pub(super) fn read(section: Section, item: &str, bulleted: bool) -> Reading<Vec<String>> {
     if item.chars().any(|c| c != '\t' && acts_on_terminal(c)) {
         return Err("it holds invisible characters");
     }
+    let owned = |entries: Vec<&str>| entries.into_iter().map(str::to_owned).collect::<Vec<_>>();
     let entries = match section {
-        Section::Checks | Section::Allow => vec![command(item, section)?],
-        Section::KnownFailures => known_failures(item, bulleted)?,
-        Section::Surface | Section::Outputs => {
-            let path = name(item)?;
-            vec![path.strip_prefix("./").filter(|rest| !rest.is_empty()).unwrap_or(path)]
+        Section::Checks | Section::Allow => match command(item, section) {
+            Ok(command) => vec![command.to_owned()],
+            Err(why) => sentences::commands(item, section).unwrap_or(Err(why))?,
+        },
+        Section::KnownFailures => owned(known_failures(item, bulleted)?),
+        Section::Surface | Section::Deletions | Section::Outputs => {
+            let paths = sentences::paths(item, section).unwrap_or_else(|| name(item).map(|path| vec![path]))?;
+            let plain = |path: &str| path.strip_prefix("./").filter(|rest| !rest.is_empty()).unwrap_or(path).to_owned();
+            paths.into_iter().map(plain).collect()
         }
-        Section::Skills | Section::Net => vec![name(item)?],
+        Section::Skills | Section::Net => vec![name(item)?.to_owned()],
     };
-    if entries.contains(&"") {
-        return Err("it is empty");
-    }
-    Ok(entries.into_iter().map(str::to_owned).collect())
+    if entries.iter().any(String::is_empty) { Err("it is empty") } else { Ok(entries) }
 }
 
 /// Whether what follows an entry is set off from it, and so is not the rest of a sentence.
-fn is_note(rest: &str) -> bool {
+pub(super) fn is_note(rest: &str) -> bool {
     let rest = rest.trim();
     let set_off = ["(", "-", "—", "–", "#", ":", "→", "=>", "<-", "<!--", "*(", "_("];
     rest.trim_matches(['.', ',', ';']).is_empty() || set_off.iter().any(|mark| rest.starts_with(mark))

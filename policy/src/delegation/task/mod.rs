@@ -2,6 +2,8 @@
 
 mod entries;
 mod prose;
+mod section;
+mod sentences;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +12,7 @@ use std::collections::HashSet;
 use super::doc;
 use super::text::{self, Fenced, Fences};
 use crate::{Authority, RelPath, visible};
+use section::Section;
 
 /// The largest task text that is read.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -37,6 +40,10 @@ pub struct Task {
     pub authority: Authority,
     /// The lines that granted nothing although they might have been meant to.
     pub warnings: Vec<String>,
+    /// It has a section for the surface, however little that grants.
+    pub has_surface_section: bool,
+    /// A heading is nearly that section's.
+    pub hints_at_surface: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,73 +52,6 @@ pub enum TaskError {
     TooLarge,
     #[error("the task text holds NUL bytes: save it as UTF-8")]
     NotText,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Section {
-    Surface,
-    Checks,
-    KnownFailures,
-    Skills,
-    Allow,
-    Net,
-    Outputs,
-}
-
-const TITLES: [(Section, &str); 7] = [
-    (
-        Section::Surface,
-        "allowed edit surfaces|allowed edit surface|edit surfaces|edit surface|allowed surfaces|\
-         superficies de edicion permitidas|superficie de edicion permitida|superficies de edicion|\
-         superficies permitidas",
-    ),
-    (
-        Section::Checks,
-        "verification|verification commands|verification command|checks|required checks|verificacion|\
-         comandos de verificacion|comprobaciones",
-    ),
-    (
-        Section::KnownFailures,
-        "known environmental failures|known environment failures|known environmental failure|known failures|\
-         fallos ambientales conocidos|fallas ambientales conocidas|fallos conocidos del entorno|\
-         fallos de entorno conocidos|fallos conocidos|fallas conocidas",
-    ),
-    (
-        Section::Skills,
-        "skills to load before work|skills to load|skills|skills a cargar antes de trabajar|skills a cargar|\
-         habilidades",
-    ),
-    (Section::Allow, "allowed commands|comandos permitidos"),
-    (Section::Net, "network|red"),
-    (Section::Outputs, "outputs|salidas"),
-];
-
-impl Section {
-    fn titled(title: &str) -> Option<Self> {
-        let (name, note) = text::split_note(text::unbulleted(title));
-        // `## RED` is a step of test-driven work, not the Spanish for network.
-        if name == "RED" || prose::forbids_running(note) {
-            return None;
-        }
-        let name = text::words(name).join(" ");
-        TITLES.iter().find(|(_, titles)| titles.split('|').any(|title| title == name)).map(|entry| entry.0)
-    }
-
-    fn holds_commands(self) -> bool {
-        matches!(self, Self::Checks | Self::Allow)
-    }
-
-    fn list(self, authority: &mut Authority) -> &mut Vec<String> {
-        match self {
-            Self::Surface => &mut authority.surface,
-            Self::Checks => &mut authority.checks,
-            Self::KnownFailures => &mut authority.known_failures,
-            Self::Skills => &mut authority.skills,
-            Self::Allow => &mut authority.allow,
-            Self::Net => &mut authority.net,
-            Self::Outputs => &mut authority.outputs,
-        }
-    }
 }
 
 /// A line and its number.
@@ -146,6 +86,7 @@ pub fn parse(text: &str) -> Result<Task, TaskError> {
 pub fn describe(authority: &Authority) -> Vec<String> {
     let lists = [
         ("surface", &authority.surface),
+        ("may delete", &authority.deletions),
         ("check", &authority.checks),
         ("known failure", &authority.known_failures),
         ("allowed command", &authority.allow),
@@ -210,8 +151,13 @@ fn dedent<'a>(lines: &[Line<'a>]) -> Vec<Line<'a>> {
 
 /// The section that a line such as `**Verification**` or `Allowed edit surfaces:` opens.
 fn label(line: &str) -> Option<Section> {
-    let is_label = line.ends_with(':') || (line.starts_with("**") && line.ends_with("**"));
-    Section::titled(line).filter(|_| is_label && text::bullet(line).is_none() && text::indent(line) < 4)
+    Section::titled(line).filter(|_| is_label(line))
+}
+
+fn is_label(line: &str) -> bool {
+    (line.ends_with(':') || (line.starts_with("**") && line.ends_with("**")))
+        && text::bullet(line).is_none()
+        && text::indent(line) < 4
 }
 
 #[derive(Default)]
@@ -254,9 +200,7 @@ impl Reader {
                 && !line.contains(['.', '/']);
             if let Some(title) = text::heading(line).map(|found| found.1).or(underlined.then_some(line)) {
                 self.open(Section::titled(title));
-                if self.section.is_none() && text::has_phrase(&text::words(title), "edit surface*") {
-                    self.warn((number, line), "the heading is not exactly `## Allowed edit surfaces`");
-                }
+                self.name_near_miss((number, line), title);
             } else if let Some(section) = label(line) {
                 self.open(Some(section));
             } else if text::is_rule(line) {
@@ -266,6 +210,8 @@ impl Reader {
             } else if self.spec_line((number, line)) {
             } else if continues && self.section.is_some() {
                 self.warn((number, line), "it continues the item above");
+            } else if self.section.is_none() && is_label(line) {
+                self.name_near_miss((number, line), line);
             } else {
                 self.entry((number, line), next.map_or(0, text::indent));
             }
@@ -275,6 +221,17 @@ impl Reader {
 
     fn open(&mut self, section: Option<Section>) {
         (self.section, self.withheld) = (section, None);
+        self.task.has_surface_section |= section == Some(Section::Surface);
+    }
+
+    fn name_near_miss(&mut self, line: Line, title: &str) {
+        if let Some((section, known)) = self.section.is_none().then(|| Section::near(title)).flatten() {
+            self.task.hints_at_surface |= section == Section::Surface;
+            // Whoever writes this word means a limit, however the rest is spelled.
+            self.task.has_surface_section |= text::any_among(&text::words(title), "surface* superficie*");
+            let known = format!("{}{}", known[..1].to_uppercase(), &known[1..]);
+            self.warn(line, &format!("the heading is not exactly `## {known}`, so nothing under it counts"));
+        }
     }
 
     fn entry(&mut self, line: Line, next_indent: usize) {

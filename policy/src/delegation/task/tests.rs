@@ -45,7 +45,7 @@ fn read(text: &str) -> Task {
 
 #[test]
 fn every_section_is_read() {
-    let Task { authority, warnings } = read(TASK);
+    let Task { authority, warnings, .. } = read(TASK);
     assert_eq!(warnings, [""; 0]);
     let surface = [
         "src/app/globals.css",
@@ -102,7 +102,15 @@ fn prose_is_named_and_grants_nothing() {
         "- migrations/ — read-only",
         "- `lib/` (except `lib/gen/`)",
         "- `a.py` or `b.py`",
-        "- a.py, b.py",
+        "- `a.py`, `b.py` (read-only)",
+        "- `a.py` (do not touch), `b.py`",
+        "- `a.py` and `b.py` are examples",
+        "- Create `a.py` if the parent agrees",
+        "- Add `retry()` to `a.py`",
+        "- Add `data.json` to `a.py`",
+        "- Never create `a.py`",
+        "- Read `a.py`",
+        "- Delete `a.py`",
         "- !migrations/",
         "- ~~migrations/~~",
         "> migrations/",
@@ -137,6 +145,10 @@ fn prose_is_no_command() {
         "`make deploy` is what the pipeline does",
         "Never run:\n```\nmake deploy\n```",
         "```\n# no ejecutar\nmake deploy\n```",
+        "- Run `make deploy` only if I say so",
+        "- Never run `make deploy`",
+        "- Run `make a` or `make deploy`",
+        "- Check `src/a.py` for typos",
         "  and then\n      make deploy",
     ];
     for line in lines {
@@ -187,4 +199,53 @@ fn a_long_setup_line_cannot_multiply_the_task() {
     let task = read(&format!("## Verification\n```\n{setup}\nmake a\nmake b\nmake c\n```\n"));
     assert!(task.authority.checks == ["a", "b"].map(|target| format!("{setup} && make {target}")));
     assert!(matches!(&task.warnings[..], [only] if only.contains("too long to repeat")));
+}
+
+#[test]
+fn a_line_may_hold_several_paths_or_an_order() {
+    for line in [
+        "`a.py`, `b/c.py`",
+        "a.py, b/c.py",
+        "`a.py` (new) and `./b/c.py` - the handler",
+        "Create `a.py` and `b/c.py`",
+        "**Modify:** `a.py`; `b/c.py`.",
+        "Update a.py and b/c.py to export the handler",
+        "Crea los archivos `a.py` y `b/c.py`",
+    ] {
+        let task = read(&format!("## Allowed edit surfaces\n- {line}\n"));
+        assert_eq!((task.authority.surface, task.warnings), (vec!["a.py".into(), "b/c.py".into()], vec![]), "{line}");
+    }
+    let task = read("## Allowed deletions\n- old/\n- Rename `a.py` to `b.py`\n");
+    assert_eq!(task.authority.deletions, ["old/", "a.py"]);
+}
+
+#[test]
+fn a_check_may_stand_in_an_order() {
+    for (line, checks) in [
+        ("Run `mytool -x` and make sure it is clean", &["mytool -x"][..]),
+        ("Then run `make a`, then `make b`; both must pass.", &["make a", "make b"]),
+        ("Make sure `npm test` passes with no warnings", &["npm test"]),
+        ("`make a` and `make b`", &["make a", "make b"]),
+        ("Run `pytest` in `my api/` and check that `test_a` passes", &["cd 'my api/' && pytest"]),
+    ] {
+        assert_eq!(read(&format!("## Verification steps\n- {line}\n")).authority.checks, checks, "{line}");
+    }
+}
+
+#[test]
+fn a_heading_that_nearly_matches_is_named_and_grants_nothing() {
+    for (heading, known) in [
+        ("## Validation", "## Verification"),
+        ("## Verifcation", "## Verification"),
+        ("## Verification (optional)", "## Verification"),
+        ("**How to test:**", "## Verification"),
+        ("### Files to modify", "## Allowed edit surfaces"),
+        ("## Files to delete", "## Allowed deletions"),
+        ("## Network access", "## Network"),
+    ] {
+        let task = read(&format!("{heading}\n- `make test`\n"));
+        assert_eq!(task.authority, Authority::default(), "{heading}");
+        assert!(matches!(&task.warnings[..], [only] if only.contains(heading) && only.contains(known)), "{task:?}");
+    }
+    assert_eq!(read("# Make the export's tests run on every platform\n## Context\n## Goal\n").warnings, [""; 0]);
 }
