@@ -30,6 +30,8 @@ pub use path::{RelPath, acts_on_terminal, decode, encode, visible};
 pub use policy::Policy;
 pub use role::{GENERAL, HandoffKind, READER, Role, Runs, UnknownRole, Writes};
 pub use rules::Decision;
-pub use secrets::{SecretName, SecretRules, examples_of, user_config, without_credentials, without_url_credentials};
+pub use secrets::{
+    SecretName, SecretRules, examples_of, user_config, without_credentials, without_url_credentials,
+};
 pub use settings::{LedgerSettings, Settings};
 pub use surface::{Surface, SurfaceError};

@@ -7,7 +7,11 @@ use serde::Deserialize;
 
 static MANAGERS: LazyLock<Vec<Manager>> = LazyLock::new(|| {
     let text = include_str!("../builtin/managers.toml");
-    toml::from_str::<BTreeMap<String, _>>(text).expect("the table is valid").into_values().next().unwrap_or_default()
+    toml::from_str::<BTreeMap<String, _>>(text)
+        .expect("the table is valid")
+        .into_values()
+        .next()
+        .unwrap_or_default()
 });
 
 /// The package managers of one language.
@@ -35,7 +39,9 @@ pub struct Manager {
 /// The entry for the program at `path`, and its name there. A version at the end, as in `pip3.12`, is ignored.
 pub fn find(path: &str) -> Option<(&'static Manager, &str)> {
     let name = crate::programs::base_name(path).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let knows = |manager: &&Manager| manager.programs.contains_key(name) || manager.runners.iter().any(|own| own == name);
+    let knows = |manager: &&Manager| {
+        manager.programs.contains_key(name) || manager.runners.iter().any(|own| own == name)
+    };
     Some((MANAGERS.iter().find(knows)?, name))
 }
 

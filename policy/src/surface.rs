@@ -54,7 +54,8 @@ impl Surface {
 
     /// Where a grant may delete. Here `old/**` takes in the directory `old` itself.
     pub fn of_deletions(entries: &[String]) -> Result<Self, SurfaceError> {
-        let whole = |entry: &String| entry.strip_suffix("/**").map_or_else(|| entry.clone(), |dir| format!("{dir}/"));
+        let whole =
+            |entry: &String| entry.strip_suffix("/**").map_or_else(|| entry.clone(), |dir| format!("{dir}/"));
         Self::new(&entries.iter().map(whole).collect::<Vec<_>>())
     }
 
@@ -95,7 +96,8 @@ impl Surface {
         self.globs.iter().filter(|(_, glob)| !is_lock_file(glob)).find_map(|(ours, glob)| {
             let start = glob.literal_start();
             let mut candidates = other.starting_within(&start).chain(other.starting_beyond(&start));
-            let (theirs, _) = candidates.find(|(_, theirs)| glob.overlaps(theirs) && !is_lock_file(theirs))?;
+            let (theirs, _) =
+                candidates.find(|(_, theirs)| glob.overlaps(theirs) && !is_lock_file(theirs))?;
             Some((ours.clone(), theirs.clone()))
         })
     }

@@ -16,7 +16,7 @@ fn index(fx: &Fixture) -> (Server, String) {
 }
 
 /// Puts the folder of the program that `script` prints on the fixture's `PATH`.
-fn use_tool(fx: &mut Fixture, script: &str) {
+pub fn use_tool(fx: &mut Fixture, script: &str) {
     let found = Command::new("bash").args(["-c", script]).output().unwrap();
     assert!(found.status.success(), "this test needs a tool: {script}");
     let folder = Path::new(str::from_utf8(&found.stdout).unwrap().trim()).parent().unwrap();

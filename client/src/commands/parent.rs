@@ -171,11 +171,18 @@ pub fn handoff(args: HandoffArgs) -> Result<u8, Failure> {
 }
 
 pub fn revert(args: RevertArgs) -> Result<u8, Failure> {
-    ask_as_either(args.grant, false, |grant| Request::Revert { grant, paths: args.paths.iter().map(text_of).collect() })
+    ask_as_either(args.grant, false, |grant| Request::Revert {
+        grant,
+        paths: args.paths.iter().map(text_of).collect(),
+    })
 }
 
 /// For a request that a subagent makes with its token, and a parent with any name of the grant.
-fn ask_as_either(grant: Option<String>, json: bool, request: impl FnOnce(Option<String>) -> Request) -> Result<u8, Failure> {
+fn ask_as_either(
+    grant: Option<String>,
+    json: bool,
+    request: impl FnOnce(Option<String>) -> Request,
+) -> Result<u8, Failure> {
     let grant = grant.or_else(ambient_token);
     let socket = if grant.as_deref().is_some_and(is_token) { Socket::Gate } else { Socket::Control };
     let envelope = Envelope::new(WorkspaceFlag::default().caller()?, request(grant));

@@ -49,7 +49,8 @@ pub fn causes(errors: &[u8], confines: &Confines) -> Vec<String> {
         })
     };
     let no_network = confines.no_network.clone().filter(|_| saying(&NO_NETWORK).next().is_some());
-    let hidden = saying(&NO_FILE).flat_map(paths_in).take(MAX_PATHS).find_map(|path| explain_absence(path, confines));
+    let hidden =
+        saying(&NO_FILE).flat_map(paths_in).take(MAX_PATHS).find_map(|path| explain_absence(path, confines));
     let read_only = saying(&["read-only file system", "erofs"]).next().map(|_| {
         "commands can write only to the workspace, their own /tmp and their own home. For another directory, the user \
          adds it to paths.caches in the policy"
@@ -68,7 +69,9 @@ fn paths_in(line: &str) -> impl Iterator<Item = &str> {
 fn explain_absence(named: &str, confines: &Confines) -> Option<String> {
     let mut path = std::path::absolute(named).ok()?;
     for (private, host) in &confines.private_dirs {
-        path = path.strip_prefix(decode(private)).map_or(path.clone(), |rest| Path::new(&decode(host)).join(rest));
+        path = path
+            .strip_prefix(decode(private))
+            .map_or(path.clone(), |rest| Path::new(&decode(host)).join(rest));
     }
     let path = resolve(&path).path;
     let shown = visible(&path.to_string_lossy());
@@ -78,7 +81,9 @@ fn explain_absence(named: &str, confines: &Confines) -> Option<String> {
     };
     // Whether a credential exists is not the subagent's to learn.
     if confines.credentials.iter().any(is_under) {
-        return Some(format!("{shown} is hidden from commands, as a place for credentials. Do the work without it"));
+        return Some(format!(
+            "{shown} is hidden from commands, as a place for credentials. Do the work without it"
+        ));
     }
     let is_own = |(private, host): &(String, String)| {
         path.strip_prefix(decode(host)).is_ok_and(|rest| PathBuf::from(decode(private)).join(rest).exists())

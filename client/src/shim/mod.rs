@@ -68,7 +68,10 @@ fn milliseconds(seconds: &str) -> Result<u64, &'static str> {
 
 /// Serves `-c SCRIPT` and `run --grant TOKEN -c SCRIPT` without building the whole command line's parser. That is
 /// `parse`, which gets a script that is one of the subagent's own `portero` commands.
-pub fn shortcut(args: &[OsString], parse: fn(Vec<OsString>) -> Result<u8, Failure>) -> Option<Result<u8, Failure>> {
+pub fn shortcut(
+    args: &[OsString],
+    parse: fn(Vec<OsString>) -> Result<u8, Failure>,
+) -> Option<Result<u8, Failure>> {
     let (grant, script) = match args {
         [run, grant, token, flag, script] if run == "run" && grant == "--grant" && flag == "-c" => {
             (Some(token.to_str()?.to_owned()), script.clone())
@@ -95,7 +98,11 @@ fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
     let (program, rest) = words.split_first()?;
     let verbs = match Vec::from_iter(rest.iter().map(String::as_str))[..] {
         _ if program.rsplit('/').next() != Some("portero") => return None,
-        ["read" | "grep" | "glob" | "revert", ..] if !rest.iter().any(|word| word.starts_with("--workspace")) => 1,
+        ["read" | "grep" | "glob" | "revert", ..]
+            if !rest.iter().any(|word| word.starts_with("--workspace")) =>
+        {
+            1
+        }
         ["run", "--on-baseline" | "--compare", "-c", _] => 1,
         ["handoff", "draft"] => 2,
         _ => return None,
@@ -171,7 +178,10 @@ pub fn run(args: RunArgs) -> Result<u8, Failure> {
     let (outcome, report) = match answer {
         Ok(done) => {
             done.notes.iter().for_each(|note| say(note));
-            done.confines.iter().flat_map(|confines| diagnose::causes(&errors, confines)).for_each(|line| say(&line));
+            done.confines
+                .iter()
+                .flat_map(|confines| diagnose::causes(&errors, confines))
+                .for_each(|line| say(&line));
             // The command wrote to a pipe, so it never learned of this.
             let lost =
                 relayed.inspect_err(|error| say(&format!("cannot write the command's output: {error}")));

@@ -64,7 +64,8 @@ fn anonymous_pipe_device() -> u64 {
 impl Streams {
     /// Also gives the command's stdin, stdout and stderr.
     pub fn open() -> io::Result<(Self, [OwnedFd; 3])> {
-        let mut streams = Self { input: None, outputs: Vec::new(), signals: None, lost: None, errors: Vec::new() };
+        let mut streams =
+            Self { input: None, outputs: Vec::new(), signals: None, lost: None, errors: Vec::new() };
         let stdin = if can_hand_over(&rustix::fs::fstat(stdio::stdin())?) {
             stdio::stdin().try_clone_to_owned()?
         } else {
@@ -131,7 +132,11 @@ impl Streams {
     /// Gives the end of stderr, and a failure if output was lost, unless its reader had left.
     pub fn finish(mut self) -> (Vec<u8>, io::Result<()>) {
         for output in &self.outputs {
-            while output.relay(&mut self.errors).map_err(|error| self.lost = Some(error)).is_ok_and(|size| size > 0) {}
+            while output
+                .relay(&mut self.errors)
+                .map_err(|error| self.lost = Some(error))
+                .is_ok_and(|size| size > 0)
+            {}
         }
         if let Some(input) = self.input {
             let unread = rustix::io::ioctl_fionread(&input.reader).unwrap_or(0) + input.pending.len() as u64;

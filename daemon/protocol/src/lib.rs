@@ -7,7 +7,10 @@ mod request;
 mod wire;
 
 pub use home::{Home, Socket, project_around, short_address};
-pub use reply::{Confines, DaemonStatus, DeniedStatus, Done, ErrorKind, GrantStatus, HeldStatus, Inspection, Reply, Report, Status};
+pub use reply::{
+    Confines, DaemonStatus, DeniedStatus, Done, ErrorKind, GrantStatus, HeldStatus, Inspection, Reply,
+    Report, Status,
+};
 pub use request::{
     Access, Caller, Command, Envelope, GrantSpec, Mode, Request, Run, Search, Tool, is_token, text_of,
 };

@@ -273,7 +273,8 @@ impl<'a> Classifier<'a> {
             return Ok((above.is_cache || !self.rules.snapshot.secrets.hides(path)).then(|| above.clone()));
         }
         let is_tagged = is_dir && self.is_tagged_cache(path);
-        let is_ignored = is_tagged || self.ignores.is_ignored(path, is_dir) || self.is_stray_report(path, is_dir)?;
+        let is_ignored =
+            is_tagged || self.ignores.is_ignored(path, is_dir) || self.is_stray_report(path, is_dir)?;
         if !is_ignored || self.ignores.is_tracked(path)? {
             return Ok(None);
         }

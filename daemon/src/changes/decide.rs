@@ -70,9 +70,7 @@ pub fn decide<'c>(
             Origin::Command { tree, meanwhile, .. } => {
                 (rules.object_to(change, changes, tree), Some(meanwhile))
             }
-            Origin::Amendment { tree } => {
-                (rules.object_to(change, changes, tree), Some(&Changed::default()))
-            }
+            Origin::Amendment { tree } => (rules.object_to(change, changes, tree), Some(&Changed::default())),
             // The policy may protect more now than when the request was held.
             Origin::Approval(_) | Origin::Revert if !change.old.is_dir() && !change.new.is_dir() => {
                 (rules.object_to_name(&change.path), None)

@@ -24,7 +24,9 @@ pub(super) fn object_to_deletions(
     // Each new file can be the new name of one deleted file.
     let mut arrivals = HashMap::<_, Vec<_>>::new();
     for change in changes.iter().filter(|change| !change.old.exists() && rules.role.runs == Runs::Anything) {
-        substance(&change.new).into_iter().for_each(|new| arrivals.entry(new).or_default().push(&change.path));
+        substance(&change.new)
+            .into_iter()
+            .for_each(|new| arrivals.entry(new).or_default().push(&change.path));
     }
     let (mut objections, mut ignores) = (Vec::new(), rules.ignores());
     for change in changes.iter().filter(|change| deletes(change)) {

@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use portero_store::GrantId;
 use portero_policy::{Authority, Policy, RelPath, Role, SecretName, Surface, Writes, decode};
+use portero_store::GrantId;
 use portero_tree::{Node, Objection, PathChange, Rule, change_at, is_staging_name, resolve_with};
 
 use crate::git::{self, Ignores};
@@ -65,7 +65,8 @@ impl<'a> Rules<'a> {
 
     /// `is_container` says that `path` is a directory which comes or goes with what is in it.
     pub fn object_to_place(&self, path: &RelPath, is_container: bool) -> Option<Objection> {
-        let fits = |surface: &Surface| surface.covers(path) || is_container && surface.may_cover_beneath(path);
+        let fits =
+            |surface: &Surface| surface.covers(path) || is_container && surface.may_cover_beneath(path);
         if !self.lands() {
             let reason = format!("would change, and the role {} changes nothing", self.authority.role);
             Some(Objection::new(Rule::Role, path, reason))
@@ -73,7 +74,11 @@ impl<'a> Rules<'a> {
             None
         } else if let Some(others) = &self.all_but {
             let (other, _) = others.iter().find(|(_, surface)| surface.covers(path))?;
-            Some(Objection::new(Rule::Surface, path, format!("is in the surface of {other}, which is at work there")))
+            Some(Objection::new(
+                Rule::Surface,
+                path,
+                format!("is in the surface of {other}, which is at work there"),
+            ))
         } else {
             Some(Objection::new(Rule::Surface, path, "is outside your surface"))
         }
@@ -110,7 +115,9 @@ impl<'a> Rules<'a> {
             Node::Symlink { .. } if !self.resolves_harmlessly(path, all) => {
                 object(Rule::Link, "is a link out of the workspace, or to a protected path")
             }
-            _ => self.object_to_place(path, change.is_new_dir() || change.old.is_dir() && !change.new.exists()),
+            _ => {
+                self.object_to_place(path, change.is_new_dir() || change.old.is_dir() && !change.new.exists())
+            }
         }
     }
 

@@ -58,10 +58,7 @@ pub fn environment(
             }
             // The private home links to the toolchains, and unlike the real one it can be written.
             let is_shown = spec.exposure.readable.iter().any(|tree| Path::new(value).starts_with(tree));
-            if is_relocation(name)
-                && !is_shown
-                && !Path::new(value).starts_with(&spec.scratch)
-            {
+            if is_relocation(name) && !is_shown && !Path::new(value).starts_with(&spec.scratch) {
                 *value = moved(value, &spec.exposure.home, &home);
             }
         }

@@ -16,11 +16,14 @@ pub fn linked_dirs(policy: &Policy, workspace: &Path, home: &Path) -> Vec<PathBu
         return Vec::new();
     };
     let main = repository.common.with_file_name("");
-    let candidates = ["*", "*/node_modules", "*/*/node_modules", "*/.venv"].map(|glob| expand(&workspace.join(glob)));
+    let candidates =
+        ["*", "*/node_modules", "*/*/node_modules", "*/.venv"].map(|glob| expand(&workspace.join(glob)));
     let targets = candidates.iter().flatten().filter(|link| link.is_symlink()).filter_map(|link| {
         let name = RelPath::within(&repository.top, link)?;
-        let target = link.canonicalize().ok().filter(|target| *target == main.join(&name) && target.is_dir())?;
-        (policy.is_build_cache(&name) || DEPENDENCIES.iter().any(|known| name.name() == *known)).then_some(target)
+        let target =
+            link.canonicalize().ok().filter(|target| *target == main.join(&name) && target.is_dir())?;
+        (policy.is_build_cache(&name) || DEPENDENCIES.iter().any(|known| name.name() == *known))
+            .then_some(target)
     });
     targets.collect()
 }

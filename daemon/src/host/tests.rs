@@ -40,7 +40,7 @@ impl Host {
             &Policy::builtin(),
             &self.root.join("project"),
             &env,
-            &[],
+            (&[], &[]),
             Path::new("/usr/bin/env"),
             &gate,
         )

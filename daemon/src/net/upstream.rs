@@ -98,7 +98,10 @@ pub fn point_at(proxy: SocketAddr, reach: &Reach, env: &mut Vec<(OsString, OsStr
 
 /// The JVM reads no proxy variable. Of two settings of a property, the later counts.
 fn java_options(proxy: SocketAddr, direct: &[String], env: &Environment) -> String {
-    let own = env.iter().find(|(name, _)| name == JAVA_OPTIONS).map(|(_, own)| format!("{} ", own.to_string_lossy()));
+    let own = env
+        .iter()
+        .find(|(name, _)| name == JAVA_OPTIONS)
+        .map(|(_, own)| format!("{} ", own.to_string_lossy()));
     let (host, port) = (proxy.ip(), proxy.port());
     format!(
         "{}-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port} \

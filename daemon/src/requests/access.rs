@@ -71,7 +71,10 @@ impl RequestContext<'_> {
         let named = self.cwd.join(path);
         let Some(inside) = RelPath::within(self.root(), &resolve(&named).path) else {
             if named.starts_with("/tmp") {
-                let what = format!("{} is outside the workspace; the shell can write to a /tmp of your own", shown(path));
+                let what = format!(
+                    "{} is outside the workspace; the shell can write to a /tmp of your own",
+                    shown(path)
+                );
                 return Err(Denial::blocked("workspace", what));
             }
             let what = format!("{} is outside the workspace", shown(path));

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use portero_ledger::{Entry, Kind};
-use portero_policy::{Authority, READER};
 use portero_policy::delegation::history::Event;
+use portero_policy::{Authority, READER};
 use portero_protocol::{Caller, Done, GrantSpec};
 use portero_store::{GrantRecord, GrantState};
 use portero_tree::{clock, lock};
@@ -41,7 +41,13 @@ pub fn amend(
 }
 
 /// Notes in the history that `more` was added, and lands the private files that it lets land.
-pub fn follow_up(gate: &Gate, grant: Arc<Grant>, more: &Authority, mut corrections: u32, notes: Vec<String>) -> Result<Done> {
+pub fn follow_up(
+    gate: &Gate,
+    grant: Arc<Grant>,
+    more: &Authority,
+    mut corrections: u32,
+    notes: Vec<String>,
+) -> Result<Done> {
     let mut context = RequestContext::for_parent(gate, grant.clone(), notes)?;
     // Naming a check again is also a way to say "try once more".
     if corrections == 0 && context.spent_check()?.is_some_and(|spent| more.checks.contains(&spent)) {

@@ -18,7 +18,8 @@ use crate::land::Source;
 use crate::words::{excerpt, list, paths};
 
 pub fn approve(gate: &Gate, id: &str, cancel: Cancel) -> Result<Done> {
-    let hold = RequestId::parse(id).map(|id| gate.store.hold(id)).transpose().cannot("read the held changes")?;
+    let hold =
+        RequestId::parse(id).map(|id| gate.store.hold(id)).transpose().cannot("read the held changes")?;
     let Some(hold) = hold.flatten() else { return offer::approve(gate, id) };
     let mut context = RequestContext::for_parent(gate, gate.grants.stored(hold.grant)?, Vec::new())?;
     context.cancel = cancel;

@@ -299,7 +299,13 @@ impl RequestContext<'_> {
     pub fn deny(&mut self, tool: Option<&str>, command: &str, denial: &Denial) -> Result<Done> {
         let (rule, needs_decision) = (Some(denial.rule.clone()), denial.needs_decision());
         let offer = denial.offer().cloned().map(Box::new);
-        let facts = history::Request { verdict: Verdict::Denied, rule, needs_decision, offer, ..self.begin(command)?.1 };
+        let facts = history::Request {
+            verdict: Verdict::Denied,
+            rule,
+            needs_decision,
+            offer,
+            ..self.begin(command)?.1
+        };
         let report = Report { reason: Some(denial.what.clone()), ..self.report(&facts) };
         self.gate.record(self.entry(&report, tool))?;
         notice::tell_of_reader(self.gate, &self.grant, &self.policy, &facts);

@@ -98,13 +98,20 @@ pub fn vet_spec(
     }
     let role = policy.role(&spec.authority.role).map_err(Error::usage)?;
     let needs_surface = role.writes == Writes::Surface && (state != GrantState::Once || spec.task.is_some());
-    let Task { mut authority, warnings, has_surface_section, hints_at_surface } = read_spec(spec, caller, root, policy, notes)?;
+    let Task { mut authority, warnings, has_surface_section, hints_at_surface } =
+        read_spec(spec, caller, root, policy, notes)?;
     let has_surface = !authority.surface.is_empty();
-    authority.whole_workspace = role.whole_workspace && role.writes == Writes::Surface && !has_surface && !has_surface_section;
+    authority.whole_workspace =
+        role.whole_workspace && role.writes == Writes::Surface && !has_surface && !has_surface_section;
     // A task may leave the surface out on purpose, but not by a slip of the pen.
     let is_slip = (has_surface_section || hints_at_surface) && !warnings.is_empty();
     let has_work = role.whole_workspace || !authority.checks.is_empty();
-    if needs_surface && !has_surface && authority.outputs.is_empty() && !authority.whole_workspace && (is_slip || !has_work) {
+    if needs_surface
+        && !has_surface
+        && authority.outputs.is_empty()
+        && !authority.whole_workspace
+        && (is_slip || !has_work)
+    {
         notes.push(format!(
             "a {} needs a surface, unless it only runs checks: give --surface, or a task like this one:\n  {}",
             authority.role,

@@ -16,7 +16,8 @@ pub fn tell_parent(gate: &Gate, session: &str, text: &str) {
 /// Tells the parent the first time that an agent of unknown type is refused for being a reader.
 pub fn tell_of_reader(gate: &Gate, grant: &Grant, policy: &Policy, denied: &Request) {
     let wants_role = |request: &Request| {
-        request.rule.as_deref() == Some("role") || request.offer.as_ref().is_some_and(|offer| !offer.role.is_empty())
+        request.rule.as_deref() == Some("role")
+            || request.offer.as_ref().is_some_and(|offer| !offer.role.is_empty())
     };
     let is_first = || {
         let history = grant.history().unwrap_or_default();

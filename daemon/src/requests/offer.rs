@@ -23,7 +23,8 @@ pub fn approve(gate: &Gate, id: &str) -> Result<Done> {
     amend::widen(gate, &grant, &offer, None, entry)?;
     let notes = shared_with_others(gate, &grant, &offer)?;
     let done = amend::follow_up(gate, grant, &offer, 0, notes)?;
-    let text = format!("approved {id}: {}\n{}the subagent can now repeat it\n", shown_flags(&offer), done.text);
+    let text =
+        format!("approved {id}: {}\n{}the subagent can now repeat it\n", shown_flags(&offer), done.text);
     Ok(Done { text, ..done })
 }
 
@@ -38,7 +39,8 @@ pub fn decline(gate: &Gate, id: &str) -> Result<Done> {
 pub(super) fn shared_with_others(gate: &Gate, grant: &Grant, more: &Authority) -> Result<Vec<String>> {
     let added = Surface::new(&more.surface).map_err(Error::failed)?;
     let others = gate.grants.open_beside(grant);
-    let overlaps = others.iter().filter_map(|other| Some((other.id, added.overlap(&other.compiled().surface)?.0)));
+    let overlaps =
+        others.iter().filter_map(|other| Some((other.id, added.overlap(&other.compiled().surface)?.0)));
     Ok(overlaps
         .map(|(id, path)| format!("{} is also in the surface of {id}: both can now edit it", visible(&path)))
         .collect())
@@ -46,7 +48,8 @@ pub(super) fn shared_with_others(gate: &Gate, grant: &Grant, more: &Authority) -
 
 fn find(gate: &Gate, id: &str) -> Result<(Arc<Grant>, Authority)> {
     let holder = RequestId::parse(id).map(|id| gate.store.grant_of_request(id)).transpose();
-    let Some(grant) = holder.cannot("read the histories")?.flatten().and_then(|id| gate.grants.by_id(id)) else {
+    let Some(grant) = holder.cannot("read the histories")?.flatten().and_then(|id| gate.grants.by_id(id))
+    else {
         return Err(not_waiting(gate, id));
     };
     let mut found = None;
@@ -63,9 +66,9 @@ fn find(gate: &Gate, id: &str) -> Result<(Arc<Grant>, Authority)> {
         }
     }
     match found.map(|request| (request.offer, request.verdict)) {
-        Some((Some(offer), _)) if grant.compiled().authority().includes(&offer) => {
-            Err(Error::refused(format!("{} already has all that {id} asked for. Nothing was changed.", grant.id)))
-        }
+        Some((Some(offer), _)) if grant.compiled().authority().includes(&offer) => Err(Error::refused(
+            format!("{} already has all that {id} asked for. Nothing was changed.", grant.id),
+        )),
         Some((Some(offer), _)) => Ok((grant, *offer)),
         Some((None, Verdict::Denied)) => Err(Error::refused(format!(
             "{id} was denied, and no amendment lifts that. Nothing was changed. Do it yourself if it is wanted."
@@ -77,10 +80,17 @@ fn find(gate: &Gate, id: &str) -> Result<(Arc<Grant>, Authority)> {
 fn not_waiting(gate: &Gate, id: &str) -> Error {
     let mut was_denied = false;
     let _ = gate.ledger.recent(|entry| {
-        was_denied |= entry.id.as_deref() == Some(id) && entry.event == Kind::Request && entry.verdict == Some(Verdict::Denied);
+        was_denied |= entry.id.as_deref() == Some(id)
+            && entry.event == Kind::Request
+            && entry.verdict == Some(Verdict::Denied);
     });
     if was_denied {
-        return Error::refused(format!("{id} was denied, and its grant is closed, so there is nothing to amend."));
+        return Error::refused(format!(
+            "{id} was denied, and its grant is closed, so there is nothing to amend."
+        ));
     }
-    Error::usage(format!("{} is no held request, nor a denied one. `portero status` lists those that wait.", excerpt(id)))
+    Error::usage(format!(
+        "{} is no held request, nor a denied one. `portero status` lists those that wait.",
+        excerpt(id)
+    ))
 }

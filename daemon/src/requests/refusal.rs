@@ -74,7 +74,8 @@ fn without_secrets(pattern: &str) -> String {
     if same == own.len() {
         return pattern.into();
     }
-    let same_at_end = own.iter().rev().zip(shown.iter().rev()).take_while(|(own, shown)| own == shown).count();
+    let same_at_end =
+        own.iter().rev().zip(shown.iter().rev()).take_while(|(own, shown)| own == shown).count();
     let masked = [&own[..same], &["**"], &own[own.len() - same_at_end..]].concat().join(" ");
     // The secret may have been part of a quoted word.
     if shell::simple_commands(&masked).is_some() { masked } else { pattern.into() }
@@ -110,7 +111,8 @@ pub fn teach_offer(offer: &Authority, id: Option<&str>, context: &RequestContext
         others.iter().any(|other| surface.overlap(&other.compiled().surface).is_some())
     };
     // `amend` shares no path with another worker, and a line that was made safe to print grants something else.
-    let can_be_typed = flags == shell::join(&offer.flags()) && !Surface::new(&offer.surface).is_ok_and(is_shared);
+    let can_be_typed =
+        flags == shell::join(&offer.flags()) && !Surface::new(&offer.surface).is_ok_and(is_shared);
     let amend = format!("portero amend --grant {} {flags}", grant.id);
     let approve = match id {
         _ if !grant.is_lasting() => format!("run it again with {flags}"),

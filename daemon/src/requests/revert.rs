@@ -21,7 +21,8 @@ use crate::words::{excerpt, list, paths};
 pub fn revert(context: &mut RequestContext<'_>, named: &[String]) -> Result<Done> {
     let (gate, grant) = (context.gate, context.grant.clone());
     let refuse = |why: String| Error::refused(format!("cannot revert: {why}. Nothing was changed."));
-    let tops = named.iter().map(|path| locate(context, path)).collect::<Result<BTreeSet<_>, _>>().map_err(refuse)?;
+    let tops =
+        named.iter().map(|path| locate(context, path)).collect::<Result<BTreeSet<_>, _>>().map_err(refuse)?;
     edits::settle_finished(gate, &grant)?;
     let operations = grant.operations_in_effect()?;
     let provenance = Provenance::of(&operations);
@@ -32,14 +33,20 @@ pub fn revert(context: &mut RequestContext<'_>, named: &[String]) -> Result<Done
             || own.range::<RelPath, _>(top..).next().is_some_and(|(path, _)| path.starts_with(top))
     };
     if let Some(top) = tops.iter().find(|top| !is_touched(top)) {
-        return Err(refuse(format!("your grant has no change to {top}, and only your own can be taken back")));
+        return Err(refuse(format!(
+            "your grant has no change to {top}, and only your own can be taken back"
+        )));
     }
 
     let mut merged = gate.store.content_writer();
     let changes = reverse(&own, &context.snapshot.root, &gate.store, &mut merged)?.map_err(|edited| {
-        refuse(format!("someone else has since changed {}, and nothing overwrites a later edit", list(edited)))
+        refuse(format!(
+            "someone else has since changed {}, and nothing overwrites a later edit",
+            list(edited)
+        ))
     })?;
-    let cleared = decide(&changes, Origin::Revert, &context.rules()).map_err(|objections| refuse(objections[0].to_string()))?;
+    let cleared = decide(&changes, Origin::Revert, &context.rules())
+        .map_err(|objections| refuse(objections[0].to_string()))?;
     let (id, facts) = context.begin(&format!("portero revert {}", shell::join(named)))?;
     let facts = history::Request { verdict: Verdict::Ran, exit_code: Some(0), ..facts };
     let entry = context.entry(&context.report(&facts), Some("revert"));
@@ -83,7 +90,8 @@ fn select(mut all: Edits, tops: &BTreeSet<RelPath>, provenance: &Provenance, roo
     let origins: Vec<_> = own.keys().map(|path| provenance.origin_of(path).clone()).collect();
     own.extend(origins.iter().filter_map(|origin| all.remove_entry(origin)));
     // A directory above comes back if the grant deleted it, and goes if the grant made it and it would be empty.
-    let above: BTreeSet<_> = own.keys().flat_map(RelPath::descent).filter(|dir| all.contains_key(dir)).collect();
+    let above: BTreeSet<_> =
+        own.keys().flat_map(RelPath::descent).filter(|dir| all.contains_key(dir)).collect();
     for dir in above.into_iter().rev() {
         let goes = |path: &RelPath| own.get(path).is_some_and(|changes| !changes[0].old.exists());
         let is_emptied = || root.children(&dir).is_ok_and(|children| children.iter().all(goes));
@@ -97,7 +105,8 @@ fn select(mut all: Edits, tops: &BTreeSet<RelPath>, provenance: &Provenance, roo
 /// What the grant's view keeps at or beneath `tops`, as the changes that would drop it.
 fn private_paths(context: &RequestContext<'_>, tops: &BTreeSet<RelPath>) -> Result<Vec<PathChange>> {
     let private = context.grant.resources.used_view().map(|view| view.private(&context.snapshot)).transpose();
-    let kept = private.cannot("read the private files")?.flatten().map(|private| private.tops).unwrap_or_default();
+    let kept =
+        private.cannot("read the private files")?.flatten().map(|private| private.tops).unwrap_or_default();
     let named = kept.into_iter().filter(|path| path.ancestors().any(|above| tops.contains(above)));
     Ok(named.map(|path| PathChange { path, old: Node::Absent, new: Node::Absent }).collect())
 }

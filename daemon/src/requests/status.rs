@@ -25,14 +25,16 @@ pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done
             landed.inspect_err(|error| notes.push(format!("{}: {error}", grant.id))).unwrap_or_default();
         let record = grant.compiled().record.clone();
         let history = grant.history().unwrap_or_default();
-        status.denied.extend(waiting_offers(&history, &record.authority).into_iter().map(|(request, offer)| DeniedStatus {
-            id: request.id.clone(),
-            grant: grant.id.to_string(),
-            command: request.command.clone(),
-            // A command that ran can only have been refused a connection.
-            rule: request.rule.clone().unwrap_or_else(|| "net".into()),
-            offer: offer.flags(),
-        }));
+        status.denied.extend(waiting_offers(&history, &record.authority).into_iter().map(
+            |(request, offer)| DeniedStatus {
+                id: request.id.clone(),
+                grant: grant.id.to_string(),
+                command: request.command.clone(),
+                // A command that ran can only have been refused a connection.
+                rule: request.rule.clone().unwrap_or_else(|| "net".into()),
+                offer: offer.flags(),
+            },
+        ));
         status.grants.push(GrantStatus {
             state: format!("{:?}", record.state).to_lowercase(),
             workspace: grant.workspace.root.to_string_lossy().into(),
@@ -84,7 +86,8 @@ fn describe(status: &Status) -> String {
         );
         let landed = grant.landed.iter().map(|change| change.path.to_string()).collect();
         let authority = &grant.authority;
-        let whole = authority.whole_workspace.then(|| "the workspace, less other grants' surfaces".to_owned());
+        let whole =
+            authority.whole_workspace.then(|| "the workspace, less other grants' surfaces".to_owned());
         let surface = whole.into_iter().chain(authority.surface.iter().cloned()).collect();
         for (label, items) in [
             ("surface", &surface),
@@ -109,9 +112,12 @@ fn describe(status: &Status) -> String {
                 excerpt(&held.command)
             );
         }
-        for DeniedStatus { id, rule, command, offer, .. } in status.denied.iter().filter(|one| one.grant == grant.id) {
+        for DeniedStatus { id, rule, command, offer, .. } in
+            status.denied.iter().filter(|one| one.grant == grant.id)
+        {
             let flags = visible(&portero_ledger::redact(&shell::join(offer)));
-            let _ = writeln!(text, "  denied {id} (rule {rule}): {}\n    asks for: {flags}", excerpt(command));
+            let _ =
+                writeln!(text, "  denied {id} (rule {rule}): {}\n    asks for: {flags}", excerpt(command));
         }
     }
     if !status.held.is_empty() {

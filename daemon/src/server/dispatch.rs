@@ -19,7 +19,8 @@ use crate::error::{Context, Error, Result};
 use crate::requests::context::RequestContext;
 use crate::requests::run::{self, RunRequest};
 use crate::requests::{
-    agents, amend, approve, close, diff, explain, grant, handoff, inspect, revert, status, target, tools, undo,
+    agents, amend, approve, close, diff, explain, grant, handoff, inspect, revert, status, target, tools,
+    undo,
 };
 use crate::tally::Tally;
 
@@ -231,7 +232,9 @@ fn carries_token(request: &Request) -> bool {
         | Request::Explain { grant, .. } => {
             matches!(grant, Access::Token(_))
         }
-        Request::Handoff { grant, .. } | Request::Revert { grant, .. } => grant.as_deref().is_some_and(is_token),
+        Request::Handoff { grant, .. } | Request::Revert { grant, .. } => {
+            grant.as_deref().is_some_and(is_token)
+        }
         _ => false,
     }
 }

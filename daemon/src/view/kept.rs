@@ -114,7 +114,8 @@ impl Kept {
     /// The kept paths that `changed` outdates, each with whether anything is lost with it.
     pub fn outdated(&self, changed: &Changed, workspace: &Root) -> Vec<(RelPath, bool)> {
         let is_outdated = |path: &RelPath, top: &Top| {
-            let mut inside = changed.paths.range::<RelPath, _>(path..).take_while(|next| next.starts_with(path));
+            let mut inside =
+                changed.paths.range::<RelPath, _>(path..).take_while(|next| next.starts_with(path));
             if inside.any(|touched| self.has_changed(touched, path, top, workspace)) {
                 return true;
             }
@@ -136,7 +137,8 @@ impl Kept {
     /// Whether the event for `touched`, at or beneath the kept `path`, stands for a change. A program that only reads
     /// a database opens it for writing, and makes and removes its journal.
     fn has_changed(&self, touched: &RelPath, path: &RelPath, top: &Top, workspace: &Root) -> bool {
-        let is_journal = ["-journal", "-wal", "-shm"].iter().any(|end| touched.as_bytes().ends_with(end.as_bytes()));
+        let is_journal =
+            ["-journal", "-wal", "-shm"].iter().any(|end| touched.as_bytes().ends_with(end.as_bytes()));
         match workspace.lstat(touched) {
             _ if is_journal && touched != path => false,
             Ok(Some((_, meta))) => changed_at(&meta) >= self.since || !top.existed,

@@ -111,7 +111,8 @@ impl Judge<'_> {
             let reason = format!("The role {} runs only inspection commands. {reason}", self.authority.role);
             return self.forbid("role", &command, reason, self.another_role());
         }
-        let next = Next::Amend(Authority { allow: vec![wanted.pattern.clone()], ..Authority::default() }.into());
+        let next =
+            Next::Amend(Authority { allow: vec![wanted.pattern.clone()], ..Authority::default() }.into());
         self.refuse(Decision::Authorize, origin, Refusal { rule: rule.into(), command, reason, next });
     }
 

@@ -23,7 +23,9 @@ impl Judge<'_> {
     }
 
     fn may_delete(&self, paths: &[RelPath]) -> bool {
-        let deletions = self.deletions.get_or_init(|| Surface::of_deletions(&self.authority.deletions).unwrap_or_default());
+        let deletions = self
+            .deletions
+            .get_or_init(|| Surface::of_deletions(&self.authority.deletions).unwrap_or_default());
         paths.iter().all(|path| deletions.covers(path))
     }
 
@@ -34,29 +36,39 @@ impl Judge<'_> {
         // Past its first option, the words of `find` are an expression.
         let operands = call.operands.iter().enumerate().take_while(|&(nth, &at)| !is_find || at == nth + 1);
         let paths = operands.map(|(_, &at)| RelPath::within(self.place.workspace, &self.resolve(&args[at])?));
-        paths.collect::<Option<Vec<_>>>().filter(|paths| !paths.is_empty() && self.role.writes == Writes::Surface)
+        paths
+            .collect::<Option<Vec<_>>>()
+            .filter(|paths| !paths.is_empty() && self.role.writes == Writes::Surface)
     }
 
     /// The `--delete` that would let the command through, if all that it names is in the surface.
     pub(super) fn deletion_offer(&self, args: &[Arg]) -> Option<Authority> {
         let is_plain = matches!(base_name(&args[0].text), "rm" | "rmdir" | "unlink");
         let paths = self.deleted_paths(args).filter(|paths| is_plain && paths.len() <= MAX_PROPOSALS)?;
-        let surface = self.surface.get_or_init(|| Surface::of_deletions(&self.authority.surface).unwrap_or_default());
+        let surface =
+            self.surface.get_or_init(|| Surface::of_deletions(&self.authority.surface).unwrap_or_default());
         let has_glob = args.iter().any(|arg| arg.is_glob);
         let entry = |path: &RelPath| {
             let literal = Surface::literal(path);
             if has_glob { literal.replace("\\*", "*") } else { literal }
         };
         let is_own = |path: &RelPath| {
-            (self.authority.whole_workspace || surface.covers(path)) && !path.is_root() && !self.policy.is_protected(path)
+            (self.authority.whole_workspace || surface.covers(path))
+                && !path.is_root()
+                && !self.policy.is_protected(path)
         };
-        paths.iter().all(is_own).then(|| Authority { deletions: paths.iter().map(entry).collect(), ..Authority::default() })
+        paths
+            .iter()
+            .all(is_own)
+            .then(|| Authority { deletions: paths.iter().map(entry).collect(), ..Authority::default() })
     }
 
     /// Whether the repository that git would change lies in the private scratch space. A push leaves it.
     fn aims_git_at_scratch(&self, args: &[Arg]) -> bool {
         let call = Call::up_to_subcommand(args);
-        let Some(&at) = call.operands.first().filter(|_| base_name(&args[0].text) == "git") else { return false };
+        let Some(&at) = call.operands.first().filter(|_| base_name(&args[0].text) == "git") else {
+            return false;
+        };
         let mut dir = self.scope.cwd.as_deref().map(ToOwned::to_owned);
         for step in call.values(|name| name == "-C") {
             dir = self.resolve_from(dir.as_deref(), &step);
@@ -69,18 +81,21 @@ impl Judge<'_> {
             ("init", [.., last]) | ("clone", [_, .., last]) => args[*last].clone(),
             _ => Arg::literal("."),
         };
-        is_scratch(&aim) && call.values(|name| matches!(name, "--git-dir" | "--work-tree")).all(|arg| is_scratch(&arg))
+        is_scratch(&aim)
+            && call.values(|name| matches!(name, "--git-dir" | "--work-tree")).all(|arg| is_scratch(&arg))
     }
 
     /// Whether all that an editing command writes is in the scratch space, as with `tee /tmp/log`.
     pub(super) fn only_writes_scratch(&self, call: &Call) -> bool {
         let is_scratch = |&at: &usize| {
-            call.args[at].text.starts_with(">(") || self.resolve(&call.args[at]).is_some_and(|path| self.is_scratch(&path))
+            call.args[at].text.starts_with(">(")
+                || self.resolve(&call.args[at]).is_some_and(|path| self.is_scratch(&path))
         };
         if call.program.writes_last {
             call.operands.last().is_some_and(is_scratch) && !call.has(|name| call.program.valued.has(name))
         } else {
-            ["tee", "mkdir", "touch", "mv"].contains(&&call.args[0].text[..]) && call.operands.iter().all(is_scratch)
+            ["tee", "mkdir", "touch", "mv"].contains(&&call.args[0].text[..])
+                && call.operands.iter().all(is_scratch)
         }
     }
 }

@@ -72,10 +72,12 @@ impl<'a> Judge<'a> {
             let words = spelling.words();
             // `except` can say that `./pi` is not the agent of that name.
             let is_excepted = |rule: &Rule| {
-                spelling.likeness == Likeness::Namesake && rule.except.iter().any(|except| except.matches(&own_words))
+                spelling.likeness == Likeness::Namesake
+                    && rule.except.iter().any(|except| except.matches(&own_words))
             };
             let counts = |rule: &Rule| {
-                (rule.text.decision != Decision::Allow || spelling.likeness > Likeness::Guessed) && !is_excepted(rule)
+                (rule.text.decision != Decision::Allow || spelling.likeness > Likeness::Guessed)
+                    && !is_excepted(rule)
             };
             found.extend(
                 rules.matching(&words).filter(|&at| counts(&rules.all[at])).map(|at| (at, spelling.likeness)),
@@ -180,7 +182,9 @@ impl<'a> Judge<'a> {
         self.decide(call, standing);
         self.is_altered |= matches!(&args[0].text[..], "alias" | "enable" | "hash") && args.len() > 1;
         // Unless it is told to, Bash expands no alias in a script.
-        if args[0].text == "alias" && ["expand_aliases", "posix"].iter().any(|word| self.source.contains(word)) {
+        if args[0].text == "alias"
+            && ["expand_aliases", "posix"].iter().any(|word| self.source.contains(word))
+        {
             for (_, value) in args[1..].iter().filter_map(programs::assignment) {
                 self.in_subshell(|judge| judge.inner_script(&value))?;
             }

@@ -46,7 +46,14 @@ pub struct Place<'a> {
 impl<'a> Place<'a> {
     /// The top of a workspace of whose files nothing is known.
     pub fn top(workspace: &'a Path, home: &'a Path) -> Self {
-        Self { workspace, cwd: workspace, home, is_secret: &|_| false, is_private: &|_| false, package_script: &|_, _| None }
+        Self {
+            workspace,
+            cwd: workspace,
+            home,
+            is_secret: &|_| false,
+            is_private: &|_| false,
+            package_script: &|_, _| None,
+        }
     }
 }
 

@@ -13,7 +13,13 @@ const MAX_WORD_BYTES: usize = 200;
 const MAX_WORDS: usize = 32;
 
 /// Widens the refusal's offer until the whole text would run, or takes the offer back.
-pub(super) fn complete(judgement: &mut Judgement, policy: &Policy, authority: &Authority, place: &Place, text: &str) {
+pub(super) fn complete(
+    judgement: &mut Judgement,
+    policy: &Policy,
+    authority: &Authority,
+    place: &Place,
+    text: &str,
+) {
     let Some(refusal) = &mut judgement.refusal else { return };
     let Next::Amend(mut offer) = std::mem::replace(&mut refusal.next, Next::AskParent) else { return };
     offer.whole_workspace = policy.role(&offer.role).is_ok_and(|role| role.whole_workspace);
@@ -49,16 +55,20 @@ fn word(text: &str) -> String {
 impl Judge<'_> {
     /// An `--allow` pattern for `args`: the program and what it is to do, or with `is_exact` every word.
     pub(super) fn pattern_for(&self, args: &[Arg], is_exact: bool) -> String {
-        let steering: Vec<_> = self.scope.variables.iter().filter(|each| each.steers != Steers::Nothing).collect();
+        let steering: Vec<_> =
+            self.scope.variables.iter().filter(|each| each.steers != Steers::Nothing).collect();
         let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let is_spelled_out = args[0].is_known() && !args[0].is_glob && word(&args[0].text) != "*";
         if !is_spelled_out || !steering.iter().all(|variable| is_name(&variable.name)) {
             return "*".into();
         }
         let kept = if is_exact { args.len() } else { stem_length(args) }.min(MAX_WORDS);
-        let mut words: Vec<_> = steering.iter().map(|each| format!("{}={}", each.name, word(&each.value))).collect();
+        let mut words: Vec<_> =
+            steering.iter().map(|each| format!("{}={}", each.name, word(&each.value))).collect();
         words.push(shell::join(std::slice::from_ref(&args[0].text)));
-        words.extend(args[1..kept].iter().map(|arg| if arg.is_known() { word(&arg.text) } else { "*".into() }));
+        words.extend(
+            args[1..kept].iter().map(|arg| if arg.is_known() { word(&arg.text) } else { "*".into() }),
+        );
         if (kept < args.len() || !is_exact) && words.last().is_some_and(|last| last != "*") {
             words.push("*".into());
         }

@@ -61,7 +61,12 @@ pub(super) fn of_grant(authority: &Authority, role: &Role, place: &Place) -> Vec
 }
 
 /// The commands of the package scripts that `commands` run, when they start in `dir`.
-fn of_scripts(commands: &[Permit], mut dir: RelPath, place: &Place, read: &mut HashSet<(RelPath, String)>) -> Vec<Permit> {
+fn of_scripts(
+    commands: &[Permit],
+    mut dir: RelPath,
+    place: &Place,
+    read: &mut HashSet<(RelPath, String)>,
+) -> Vec<Permit> {
     let mut permits = Vec::new();
     for command in commands {
         if let [cd, to] = &command.words[..]
@@ -162,8 +167,10 @@ impl Permit {
     /// Whether its own words fall under `rule`: `npm install *` names an install, and `npm *` does not.
     pub fn names(&self, policy: &Policy, rule: usize) -> bool {
         // A worker may have written the script itself.
-        self.source != Source::Script && self.named_rules
-            .get_or_init(|| super::matching_rules(policy, &self.text).unwrap_or_default())
-            .contains(&rule)
+        self.source != Source::Script
+            && self
+                .named_rules
+                .get_or_init(|| super::matching_rules(policy, &self.text).unwrap_or_default())
+                .contains(&rule)
     }
 }

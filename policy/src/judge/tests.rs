@@ -21,7 +21,11 @@ fn judged_under(policy: &Policy, authority: &Authority, text: &str) -> Judgement
     judge(
         policy,
         authority,
-        &Place { is_secret: &is_secret, package_script: &package_script, ..Place::top(workspace, Path::new("/h")) },
+        &Place {
+            is_secret: &is_secret,
+            package_script: &package_script,
+            ..Place::top(workspace, Path::new("/h"))
+        },
         text,
     )
 }
@@ -55,7 +59,8 @@ fn each_case_gets_its_decision() {
         if refusal.as_ref().map_or("allowed", |refusal| &refusal.rule) != expected {
             wrong.push(format!("{line}\n    expected {expected}, got {refusal:?}"));
         }
-        let is_liftable = matches!(expected, "unauthorized" | "dynamic" | "install") && authority.role == "worker";
+        let is_liftable =
+            matches!(expected, "unauthorized" | "dynamic" | "install") && authority.role == "worker";
         if is_liftable && !matches!(refusal, Some(Refusal { next: Next::Amend(_), .. })) {
             wrong.push(format!("{line}\n    has no offer"));
         }
@@ -69,7 +74,10 @@ fn an_offer_lasts_and_lifts_the_whole_text() {
     for (text, flags) in [
         ("mypy src --strict", "--allow 'mypy *'"),
         ("mytool --password hunter2 'a\tb'", "--allow 'mytool *'"),
-        ("npm run build -- -w | tail; cargo clippy --all", "--allow 'npm run build *' --allow 'cargo clippy *'"),
+        (
+            "npm run build -- -w | tail; cargo clippy --all",
+            "--allow 'npm run build *' --allow 'cargo clippy *'",
+        ),
         ("python3 -u tools/gen.py a", "--allow 'python3 -u tools/gen.py *'"),
         ("python3 -c 'print(1)'", "--allow 'python3 -c *'"),
         ("uv run python -m mypy a", "--allow 'uv run python -m mypy *'"),
@@ -87,7 +95,9 @@ fn an_offer_lasts_and_lifts_the_whole_text() {
         assert_eq!(offer, flags, "{text}");
     }
     let offer = |text| judged(&grant("reader", &[], &[]), text).refusal.unwrap().next;
-    assert!(matches!(offer("touch a"), Next::Amend(offer) if offer.role == "general" && offer.whole_workspace));
+    assert!(
+        matches!(offer("touch a"), Next::Amend(offer) if offer.role == "general" && offer.whole_workspace)
+    );
     assert_eq!(offer("touch a; git commit"), Next::AskParent);
 }
 

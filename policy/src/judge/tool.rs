@@ -46,7 +46,9 @@ fn is_script_name(word: &str) -> bool {
 
 fn tool_name(written: &str) -> &str {
     let is_local = |dir: &str| {
-        LOCAL_DIRS.iter().any(|local| dir.strip_suffix(local).is_some_and(|top| top.is_empty() || top.ends_with('/')))
+        LOCAL_DIRS
+            .iter()
+            .any(|local| dir.strip_suffix(local).is_some_and(|top| top.is_empty() || top.ends_with('/')))
     };
     let name = match written.rsplit_once('/') {
         Some((".", "gradlew")) => "gradle",
@@ -72,7 +74,9 @@ pub(super) fn stem(words: &[&str]) -> Vec<String> {
 /// The package script that a command in its canonical form runs.
 pub(super) fn script_of<'w>(tool: &[&'w str]) -> Option<&'w str> {
     match tool {
-        [manager, "run", script, ..] if PACKAGE_MANAGERS.contains(manager) && !script.starts_with('-') => Some(script),
+        [manager, "run", script, ..] if PACKAGE_MANAGERS.contains(manager) && !script.starts_with('-') => {
+            Some(script)
+        }
         _ => None,
     }
 }

@@ -7,7 +7,11 @@ use crate::{Authority, Policy, Runs, Surface, Writes, net, visible};
 /// Says what is wrong with `authority`, if anything.
 pub fn validate(policy: &Policy, authority: &Authority) -> Result<(), String> {
     let role = policy.role(&authority.role).map_err(|error| error.to_string())?;
-    let globs = [("--surface", &authority.surface), ("--delete", &authority.deletions), ("--output", &authority.outputs)];
+    let globs = [
+        ("--surface", &authority.surface),
+        ("--delete", &authority.deletions),
+        ("--output", &authority.outputs),
+    ];
     for (flag, entries) in globs {
         Surface::new(entries).map_err(|error| format!("{flag}: {error}"))?;
         if !entries.is_empty() && role.writes != Writes::Surface {

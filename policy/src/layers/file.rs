@@ -166,7 +166,10 @@ impl Reader<'_> {
         let said = error.message().trim_end();
         let mut names = said.split('`').skip(1).step_by(2);
         let message = match (said.split(" `").next(), names.next()) {
-            (Some("unknown field"), Some(key @ ("version" | "disable" | "lock" | "mode" | "minimum_tier"))) => {
+            (
+                Some("unknown field"),
+                Some(key @ ("version" | "disable" | "lock" | "mode" | "minimum_tier")),
+            ) => {
                 format!("unknown key `{key}` in this section; it belongs above the first section")
             }
             (Some(kind @ ("unknown field" | "unknown variant")), Some(word)) => {

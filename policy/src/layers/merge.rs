@@ -234,7 +234,9 @@ fn tightens(key: &[&str], new: &Value, old: Option<&Value>) -> bool {
             }
             ["mode"] => new == "strict",
             ["minimum_tier"] => no_later_in(&["overlay", "copy", "landlock"]),
-            ["roles", _, "runs"] => no_later_in(&["nothing", "inspection", "authorized", "probes", "anything"]),
+            ["roles", _, "runs"] => {
+                no_later_in(&["nothing", "inspection", "authorized", "probes", "anything"])
+            }
             ["roles", _, "writes"] => new == "never",
             ["roles", _, "reads_log" | "whole_workspace" | "external_tools"] => *new == false,
             ["tools", "unknown"] => new == "deny",

@@ -181,7 +181,9 @@ impl<'a> Call<'a> {
             Starts::Script if !first.text.starts_with(":::") => Launch::Script(Arg::joined(rest)),
             Starts::Script | Starts::Scripts => {
                 let lines = rest.iter().filter(|arg| !arg.text.starts_with(['-', ':']));
-                Launch::Script(Arg::joined(&lines.flat_map(|line| [line.clone(), Arg::literal("\n")]).collect::<Vec<_>>()))
+                Launch::Script(Arg::joined(
+                    &lines.flat_map(|line| [line.clone(), Arg::literal("\n")]).collect::<Vec<_>>(),
+                ))
             }
             Starts::Action if rest.len() == 1 => return None,
             Starts::Action => Launch::Script(first.clone()),
@@ -213,7 +215,8 @@ impl<'a> Call<'a> {
 
     /// A wrapper that does nothing but start its command.
     pub fn only_wraps(&self) -> bool {
-        !matches!(self.program.starts, Some(Starts::Runner | Starts::File | Starts::Scripts)) || self.program.in_shell
+        !matches!(self.program.starts, Some(Starts::Runner | Starts::File | Starts::Scripts))
+            || self.program.in_shell
     }
 
     /// Whether it is an interpreter or a shell, and what it starts is no module.
@@ -227,8 +230,10 @@ impl<'a> Call<'a> {
         let is_loopback = |text: &str| {
             let url = text.split_once("://").map_or(text, |(_, rest)| rest);
             let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
-            let ports = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"].map(|host| authority.strip_prefix(host));
-            !authority.contains('@') && ports.iter().flatten().any(|port| port.is_empty() || port.starts_with(':'))
+            let ports =
+                ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"].map(|host| authority.strip_prefix(host));
+            !authority.contains('@')
+                && ports.iter().flatten().any(|port| port.is_empty() || port.starts_with(':'))
         };
         let mut targets = self.operands.iter().map(|&at| &self.args[at].text[..]);
         let is_port = |text: &str| text.parse::<u16>().is_ok();
@@ -251,7 +256,8 @@ impl<'a> Call<'a> {
             )
         });
         // On its own, git's `--exec-path` only prints that path.
-        let by_option = self.has(|name| self.program.executes.has(name)) && !git::asks_for_its_path(self.args);
+        let by_option =
+            self.has(|name| self.program.executes.has(name)) && !git::asks_for_its_path(self.args);
         in_script || by_option || git::configures_a_command(self.args)
     }
 }

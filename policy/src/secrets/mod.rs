@@ -4,18 +4,18 @@ mod backups;
 mod config;
 mod content;
 mod dotenv;
-mod user_config;
 #[cfg(test)]
 mod tests;
+mod user_config;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub use user_config::user_config;
 pub use config::{without_credentials, without_url_credentials};
 use content::{holds_login, holds_private_key, holds_url_password};
 pub use dotenv::examples_of;
+pub use user_config::user_config;
 
 use crate::RelPath;
 use crate::layers::{Entry, Layer};

@@ -25,7 +25,8 @@ pub fn user_config(path: &Path, content: &[u8]) -> Vec<u8> {
         Vec::new()
     } else if name == "gradle.properties" {
         let is_setting = |line: &&str| {
-            GRADLE_SETTINGS.iter().any(|start| line.starts_with(start)) && !line.starts_with("org.gradle.project.")
+            GRADLE_SETTINGS.iter().any(|start| line.starts_with(start))
+                && !line.starts_with("org.gradle.project.")
         };
         let joined = text.replace("\\\r\n", "").replace("\\\n", "");
         without_credentials(joined.split_inclusive('\n').filter(is_setting).collect::<String>().as_bytes())
@@ -64,7 +65,8 @@ mod tests {
 
     #[test]
     fn gradle_keeps_only_its_own_settings() {
-        let text = "org.gradle.jvmargs=-Xmx2g\nmaps=S3\\\norg.gradle.S3\norg.gradle.project.a=S3\nkotlin.token=S3\n";
+        let text =
+            "org.gradle.jvmargs=-Xmx2g\nmaps=S3\\\norg.gradle.S3\norg.gradle.project.a=S3\nkotlin.token=S3\n";
         assert_eq!(shown("gradle.properties", text), "org.gradle.jvmargs=-Xmx2g\n");
     }
 }

@@ -2,9 +2,11 @@
 
 mod binding;
 mod failure;
+mod first_day;
 mod handoff;
 mod native;
 mod shell;
+mod stock;
 
 use portero_tests::{Fixture, Outcome};
 use serde_json::{Value, json};

@@ -86,7 +86,9 @@ pub fn warn(hook: &Hook, text: &str) -> Reply {
 /// The plugins cannot speak to a parent by themselves, so what waits for it goes with a subagent's report.
 pub fn add_to_report(hook: &Hook, reply: Reply) -> Reply {
     match reply {
-        _ if matches!(hook.runtime, Runtime::Claude | Runtime::Codex) || hook.event() != "SubagentStop" => reply,
+        _ if matches!(hook.runtime, Runtime::Claude | Runtime::Codex) || hook.event() != "SubagentStop" => {
+            reply
+        }
         Reply::Silence => take_warnings(hook).map_or(Reply::Silence, Reply::Message),
         Reply::Message(text) => Reply::Message(take_warnings(hook).unwrap_or_default() + &text),
         _ => reply,

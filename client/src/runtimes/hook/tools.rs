@@ -147,9 +147,10 @@ fn patch(hook: &Hook, text: &str) -> Result<Purpose, String> {
                 intents.push(intent::of_patched_file(text, header == "Add File", lines.clone()));
                 continue;
             }
-            "Delete File" | "Move to" => {
-                ("deletion", "a patch may not delete or move a file; use `rm`, `mv` or `portero revert` in the shell")
-            }
+            "Delete File" | "Move to" => (
+                "deletion",
+                "a patch may not delete or move a file; use `rm`, `mv` or `portero revert` in the shell",
+            ),
             _ if !line.starts_with('*') => continue,
             _ => ("patch", "the gate does not know this header"),
         };

@@ -85,7 +85,9 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let relaxed = relaxed.transpose().map_err(unchanged)?;
     carry_out(&plan, &folder, args.dry_run)?;
     if let Some((file, text)) = relaxed.filter(|_| !args.user && !args.dry_run) {
-        store.trust(&file, &text).map_err(|error| Failure::gate(format!("cannot record the trust: {error}")))?;
+        store
+            .trust(&file, &text)
+            .map_err(|error| Failure::gate(format!("cannot record the trust: {error}")))?;
         say("portero.toml is trusted until its next edit; after one, run `portero policy trust`");
     }
     if args.trust {

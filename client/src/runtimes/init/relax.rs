@@ -35,7 +35,8 @@ pub fn plan(plan: &mut Plan, store: &Store, project: Option<&Path>) -> Result<(P
     }
     // Trust covers a whole file, and the user has asked for only one line of it.
     let is_gained = |entry: &Entry| {
-        entry.key != ["mode"] && !before.entries().iter().any(|old| (&old.key, &old.value) == (&entry.key, &entry.value))
+        entry.key != ["mode"]
+            && !before.entries().iter().any(|old| (&old.key, &old.value) == (&entry.key, &entry.value))
     };
     if file.layer == Layer::Project && after.entries().iter().any(is_gained) {
         return Err(format!(

@@ -26,8 +26,9 @@ pub const DEFINITIONS: [Definition; 3] = [
         role: "worker",
         description: "Implements one task. The task must list the paths or globs that it may edit under \
             `## Allowed edit surfaces`, and its exact required commands under `## Verification`. Add \
-            `## Allowed commands`, `## Known environmental failures`, `## Skills to load before work` and a line \
-            `Spec: FILE, S1-S2` as needed. Parallel workers need surfaces that do not overlap. You commit and delete.",
+            `## Allowed commands`, `## Allowed deletions`, `## Known environmental failures`, \
+            `## Skills to load before work` and a line `Spec: FILE, S1-S2` as needed. Parallel workers need surfaces \
+            that do not overlap. You commit.",
         instructions: include_str!("../roles/worker.md"),
     },
     Definition {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use portero_ledger::{Entry, Kind};
-use portero_policy::{READER, Writes};
 use portero_policy::delegation::task;
+use portero_policy::{READER, Writes};
 use portero_protocol::Caller;
 use portero_protocol::agent::{Agent, Task};
 use portero_store::{Binding, GrantState, Launched};
@@ -149,8 +149,7 @@ impl Subagent<'_> {
             (None, _) => {
                 let writes = policy.role(role).is_ok_and(|role| role.writes == Writes::Surface);
                 (
-                    self.session
-                        .open(spec(&policy, if writes { READER } else { role }, ""), &caller)?,
+                    self.session.open(spec(&policy, if writes { READER } else { role }, ""), &caller)?,
                     is_known && !writes,
                 )
             }
@@ -174,13 +173,15 @@ impl Subagent<'_> {
                 .filter(|launched| launched.agent.is_none() || is_mine(launched)));
         }
         // Any reservation will do that has the authority which its own prompt gives.
-        let given = |text: &String| task::parse(text).ok().map(|task| (task.authority, task.has_surface_section));
+        let given =
+            |text: &String| task::parse(text).ok().map(|task| (task.authority, task.has_surface_section));
         let own = prompt.and_then(given);
         let is_for_me = |launched: &Launched| match &launched.launch.task {
             _ if launched.agent.is_some() || launched.launch.agent_type != self.agent.agent_type => false,
             Task::Text(text) => {
                 launched.reserved.is_some_and(|id| self.session.gate.grants.by_id(id).is_some())
-                    && own.is_some() && given(text) == own
+                    && own.is_some()
+                    && given(text) == own
             }
             Task::Named(name) => origin.name.as_ref() == Some(name),
         };

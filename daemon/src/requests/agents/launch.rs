@@ -100,7 +100,8 @@ impl Session<'_> {
             && (task.has_surface_section || !role.whole_workspace)
             && !task.warnings.is_empty()
         {
-            let text = format!("in the task of {}:\n{}", visible(&launch.agent_type), task.warnings.join("\n"));
+            let text =
+                format!("in the task of {}:\n{}", visible(&launch.agent_type), task.warnings.join("\n"));
             notice::tell_parent(self.gate, self.id, &text);
         }
         Ok(reserved)
@@ -219,9 +220,7 @@ impl Session<'_> {
 /// A role that runs nothing of the task's takes only its reading list, so no flaw in the rest stops it.
 pub fn spec(policy: &Policy, role: &str, text: &str) -> GrantSpec {
     let mut authority = Authority { role: role.into(), ..Authority::default() };
-    if policy.role(role).is_ok_and(|role| {
-        role.runs < Runs::Authorized && role.writes == Writes::Never
-    }) {
+    if policy.role(role).is_ok_and(|role| role.runs < Runs::Authorized && role.writes == Writes::Never) {
         if let Ok(task) = task::parse(text) {
             (authority.doc, authority.specs, authority.skills) =
                 (task.authority.doc, task.authority.specs, task.authority.skills);

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use portero_ledger::Entry;
 use portero_policy::delegation::doc;
 use portero_policy::settings::UnknownTools;
-use portero_policy::{Authority, GENERAL, READER, Next, RelPath, Runs, Verdict, Wildcard, Writes, decode, visible};
+use portero_policy::{
+    Authority, GENERAL, Next, READER, RelPath, Runs, Verdict, Wildcard, Writes, decode, visible,
+};
 use portero_protocol::agent::{Decision, Intent, Purpose};
 use portero_protocol::{ErrorKind, Search, Tool};
 use portero_tree::{Node, Objection, PathChange, disk};
@@ -87,7 +89,8 @@ impl Subagent<'_> {
             Purpose::Other {} => (tool.into(), other(&context, tool)),
             Purpose::Refused { subject, rule, reason } => {
                 let what = format!("`{}`: {}", crate::words::excerpt(&subject), visible(&reason));
-                let next = if rule == "patch" || rule == "deletion" { Next::Rephrase } else { Next::AskParent };
+                let next =
+                    if rule == "patch" || rule == "deletion" { Next::Rephrase } else { Next::AskParent };
                 (subject, Err(Denial { rule, what, next }))
             }
         };
@@ -231,7 +234,8 @@ fn refuse_edit(context: &RequestContext, objections: Vec<Objection>) -> Denial {
     }
     if first.rule == "role" && context.compiled.authority().role == READER {
         let whole_workspace = context.policy.role(GENERAL).is_ok_and(|role| role.whole_workspace);
-        first.next = Next::Amend(Authority { role: GENERAL.into(), whole_workspace, ..Authority::default() }.into());
+        first.next =
+            Next::Amend(Authority { role: GENERAL.into(), whole_workspace, ..Authority::default() }.into());
     }
     first
 }

@@ -13,8 +13,16 @@ pub fn of(sandbox: &Sandbox, checks: &[CheckRun]) -> Confines {
     Confines {
         shown: [&own[..], &exposure.readable, &exposure.caches, &exposure.configs].map(texts).concat(),
         credentials: texts(&exposure.hidden),
-        private_dirs: sandbox.private_dirs().iter().map(|(host, own)| (text_of(own), text_of(host))).collect(),
+        private_dirs: sandbox
+            .private_dirs()
+            .iter()
+            .map(|(host, own)| (text_of(own), text_of(host)))
+            .collect(),
         no_network: None,
-        check_output: checks.iter().filter(|check| check.exit_code != 0).map(|check| &check.output[..]).collect(),
+        check_output: checks
+            .iter()
+            .filter(|check| check.exit_code != 0)
+            .map(|check| &check.output[..])
+            .collect(),
     }
 }

@@ -90,7 +90,9 @@ pub fn draft(facts: &Facts) -> String {
         HandoffKind::Worker => draft::worker(&record),
         HandoffKind::Verifier => draft::verifier(&record),
         HandoffKind::Explorer => draft::EXPLORER.to_owned(),
-        HandoffKind::None => "Your role owes no structured handoff. Say what you did, in your own words.\n".into(),
+        HandoffKind::None => {
+            "Your role owes no structured handoff. Say what you did, in your own words.\n".into()
+        }
     }
 }
 

@@ -21,8 +21,11 @@ pub(super) fn read(section: Section, item: &str, bulleted: bool) -> Reading<Vec<
         },
         Section::KnownFailures => owned(known_failures(item, bulleted)?),
         Section::Surface | Section::Deletions | Section::Outputs => {
-            let paths = sentences::paths(item, section).unwrap_or_else(|| name(item).map(|path| vec![path]))?;
-            let plain = |path: &str| path.strip_prefix("./").filter(|rest| !rest.is_empty()).unwrap_or(path).to_owned();
+            let paths =
+                sentences::paths(item, section).unwrap_or_else(|| name(item).map(|path| vec![path]))?;
+            let plain = |path: &str| {
+                path.strip_prefix("./").filter(|rest| !rest.is_empty()).unwrap_or(path).to_owned()
+            };
             paths.into_iter().map(plain).collect()
         }
         Section::Skills | Section::Net => vec![name(item)?.to_owned()],

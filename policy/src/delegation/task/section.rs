@@ -52,7 +52,10 @@ const TITLES: [(Section, &str); 8] = [
 /// Words that make a short heading look like a section's.
 const HINTS: [(Section, &str); 8] = [
     (Section::Deletions, "deletion*|to delete|to remove|eliminacion*"),
-    (Section::Surface, "surface*|superficie*|allowed file*|allowed path*|to edit|to modify|to change|to create|to touch|edit scope"),
+    (
+        Section::Surface,
+        "surface*|superficie*|allowed file*|allowed path*|to edit|to modify|to change|to create|to touch|edit scope",
+    ),
     (Section::KnownFailures, "known fail*|known issue*|expected fail*|existing fail*|flaky|fallos"),
     (Section::Checks, "verif*|validat*|validacion|check|checks|test|tests|testing|pruebas"),
     (Section::Allow, "commands|comandos"),

@@ -63,7 +63,8 @@ fn series<'a>(
 
 fn looks_like_path(name: &str) -> bool {
     let has_extension = name.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphanumeric));
-    (name.contains('/') || has_extension || name.ends_with("file")) && !name.contains(['(', '=', '"', '<', '~'])
+    (name.contains('/') || has_extension || name.ends_with("file"))
+        && !name.contains(['(', '=', '"', '<', '~'])
         || name.contains("/(")
 }
 
@@ -82,9 +83,13 @@ pub(super) fn paths(item: &str, section: Section) -> Option<Reading<Vec<&str>>> 
         return None;
     }
     // In "Add `x.json` to `a.py`" either could be the file. A rename's second path is where it goes.
-    let names_another = || rest.split_whitespace().any(|word| looks_like_path(word.trim_matches(['`', '.', ','])));
+    let names_another =
+        || rest.split_whitespace().any(|word| looks_like_path(word.trim_matches(['`', '.', ','])));
     let is_clear = match order {
-        Some(_) => paths.iter().all(|path| looks_like_path(path)) && (section == Section::Deletions || is_note(rest) || !names_another()),
+        Some(_) => {
+            paths.iter().all(|path| looks_like_path(path))
+                && (section == Section::Deletions || is_note(rest) || !names_another())
+        }
         None => is_note(rest),
     };
     let is_odd = |path: &&str| path.starts_with('!') || path.contains('\\');
@@ -101,16 +106,23 @@ pub(super) fn commands(item: &str, section: Section) -> Option<Reading<Vec<Strin
     let order = after_order(item, RUNNING);
     let (commands, notes, rest) = series(order.unwrap_or(item), text::leading_span)?;
     // "Check `src/a.py`" and "Make sure `add()` works" name no command.
-    let says_run = any_among(&text::words(&item[..item.len() - order.unwrap_or(item).len()]), "run* rerun execute ejecut* corre*");
+    let says_run = any_among(
+        &text::words(&item[..item.len() - order.unwrap_or(item).len()]),
+        "run* rerun execute ejecut* corre*",
+    );
     let is_list = order.is_some() || commands.len() > 1 && is_note(rest);
     if !is_list || !says_run && !commands.iter().all(|command| looks_like_command(command)) {
         return None;
     }
-    let place = ["in ", "from ", "inside ", "en ", "desde "].iter().find_map(|word| rest.trim_start().strip_prefix(word));
-    let (dir, rest) = place.and_then(text::leading_span).map_or((None, rest), |(dir, rest)| (Some(dir), rest));
+    let place = ["in ", "from ", "inside ", "en ", "desde "]
+        .iter()
+        .find_map(|word| rest.trim_start().strip_prefix(word));
+    let (dir, rest) =
+        place.and_then(text::leading_span).map_or((None, rest), |(dir, rest)| (Some(dir), rest));
     let is_taken_back = |note: &str| {
         prose::forbids_running(note)
-            || any_among(&text::words(note), CONDITIONS) && !text::words(note).iter().any(|word| word == "done")
+            || any_among(&text::words(note), CONDITIONS)
+                && !text::words(note).iter().any(|word| word == "done")
             || section == Section::Allow && prose::restricts(note)
     };
     Some(if is_taken_back(&notes) || is_taken_back(rest) {
@@ -119,6 +131,9 @@ pub(super) fn commands(item: &str, section: Section) -> Option<Reading<Vec<Strin
         Err("it is unclear which of its commands are to run")
     } else {
         let cd = dir.map(|dir| format!("cd {} && ", quote(dir))).unwrap_or_default();
-        Ok(commands.iter().map(|command| format!("{cd}{}", command.strip_prefix("$ ").unwrap_or(command))).collect())
+        Ok(commands
+            .iter()
+            .map(|command| format!("{cd}{}", command.strip_prefix("$ ").unwrap_or(command)))
+            .collect())
     })
 }

@@ -213,7 +213,11 @@ fn a_line_may_hold_several_paths_or_an_order() {
         "Crea los archivos `a.py` y `b/c.py`",
     ] {
         let task = read(&format!("## Allowed edit surfaces\n- {line}\n"));
-        assert_eq!((task.authority.surface, task.warnings), (vec!["a.py".into(), "b/c.py".into()], vec![]), "{line}");
+        assert_eq!(
+            (task.authority.surface, task.warnings),
+            (vec!["a.py".into(), "b/c.py".into()], vec![]),
+            "{line}"
+        );
     }
     let task = read("## Allowed deletions\n- old/\n- Rename `a.py` to `b.py`\n");
     assert_eq!(task.authority.deletions, ["old/", "a.py"]);
@@ -245,7 +249,13 @@ fn a_heading_that_nearly_matches_is_named_and_grants_nothing() {
     ] {
         let task = read(&format!("{heading}\n- `make test`\n"));
         assert_eq!(task.authority, Authority::default(), "{heading}");
-        assert!(matches!(&task.warnings[..], [only] if only.contains(heading) && only.contains(known)), "{task:?}");
+        assert!(
+            matches!(&task.warnings[..], [only] if only.contains(heading) && only.contains(known)),
+            "{task:?}"
+        );
     }
-    assert_eq!(read("# Make the export's tests run on every platform\n## Context\n## Goal\n").warnings, [""; 0]);
+    assert_eq!(
+        read("# Make the export's tests run on every platform\n## Context\n## Goal\n").warnings,
+        [""; 0]
+    );
 }

@@ -29,7 +29,9 @@ pub fn complete_offer(
         let top = context.root().join(&project.top);
         // Without them, the first refused connection makes an offer of its own.
         let found = registries::ask(context, request, (manager, program), (install, &top), client);
-        let mut net = found.inspect_err(|error| tracing::warn!("cannot find the registries: {error}")).unwrap_or_default();
+        let mut net = found
+            .inspect_err(|error| tracing::warn!("cannot find the registries: {error}"))
+            .unwrap_or_default();
         net.retain(|entry| !own.net.contains(entry));
         offer.widen(Authority { outputs, net, ..Authority::default() });
     }

@@ -33,7 +33,12 @@ pub struct Project<'a> {
 }
 
 impl<'a> Project<'a> {
-    pub fn around(context: &'a RequestContext<'a>, manager: &'a Manager, program: &str, install: &'a Install) -> Self {
+    pub fn around(
+        context: &'a RequestContext<'a>,
+        manager: &'a Manager,
+        program: &str,
+        install: &'a Install,
+    ) -> Self {
         let words = &install.words[..];
         let has = |wanted: &[&str]| words[1..].iter().any(|word| wanted.contains(&&word[..]));
         let lock = manager.programs.get(program).map(String::as_str);
@@ -43,12 +48,16 @@ impl<'a> Project<'a> {
         let inside = |path: &Path| RelPath::within(context.root(), path).unwrap_or_default();
         let cwd = inside(&install.cwd.join(values(words, &DIR_OPTIONS).next().unwrap_or_default()));
         let lock = lock.filter(|lock| !lock.is_empty() && !has(&["pip"]));
-        let mut project = Self { context, manager, words, lock, is_global, package: cwd.clone(), top: cwd.clone(), cwd };
+        let mut project =
+            Self { context, manager, words, lock, is_global, package: cwd.clone(), top: cwd.clone(), cwd };
 
         let upward = |dir: &RelPath| std::iter::successors(Some(dir.clone()), RelPath::folder);
-        project.package = upward(&project.cwd).find(|dir| project.manifest(dir).is_some()).unwrap_or(project.cwd.clone());
+        project.package =
+            upward(&project.cwd).find(|dir| project.manifest(dir).is_some()).unwrap_or(project.cwd.clone());
         project.top = upward(&project.package)
-            .find(|dir| *dir == project.package && project.locks(dir).next().is_some() || project.is_workspace(dir))
+            .find(|dir| {
+                *dir == project.package && project.locks(dir).next().is_some() || project.is_workspace(dir)
+            })
             .unwrap_or(project.package.clone());
         project
     }
@@ -92,7 +101,9 @@ impl<'a> Project<'a> {
             } else if depth < MAX_DEPTH {
                 let children = root.children(&dir).unwrap_or_default().into_iter();
                 let dirs = children.filter(|child| {
-                    root.is_dir(child) && !child.name().as_encoded_bytes().starts_with(b".") && !ignores.is_ignored(child, true)
+                    root.is_dir(child)
+                        && !child.name().as_encoded_bytes().starts_with(b".")
+                        && !ignores.is_ignored(child, true)
                 });
                 waiting.extend(dirs.map(|child| (child, depth + 1)));
             }
@@ -122,7 +133,8 @@ impl<'a> Project<'a> {
         let operands = self.words[1..].iter().filter(|word| !word.starts_with('-')).count();
         if operands > 1 {
             packages.extend(packages.is_empty().then(|| self.package.clone()));
-            let manifest = |dir: &RelPath| self.manifest(dir).unwrap_or_else(|| dir.child(&self.manager.manifests[0]));
+            let manifest =
+                |dir: &RelPath| self.manifest(dir).unwrap_or_else(|| dir.child(&self.manager.manifests[0]));
             files.extend(packages.iter().map(manifest));
         }
         files
@@ -130,7 +142,9 @@ impl<'a> Project<'a> {
 
     /// As entries of `--output`.
     pub fn install_dirs(&self) -> Vec<String> {
-        let Some(usual) = self.manager.installs.first().filter(|_| !self.is_global) else { return Vec::new() };
+        let Some(usual) = self.manager.installs.first().filter(|_| !self.is_global) else {
+            return Vec::new();
+        };
         let root = self.context.root();
         let target = values(self.words, &["-t", "--target"]).next().map(|dir| root.join(&self.cwd).join(dir));
         let virtualenv = || {
@@ -152,9 +166,13 @@ impl<'a> Project<'a> {
         for member in self.manager.installs_in_members.then(|| self.members()).unwrap_or_default() {
             siblings.entry(member.folder().unwrap_or_default()).or_default().push(member);
         }
-        entries.extend(siblings.iter().flat_map(|(parent, members)| match members.len() > 1 && !parent.is_root() {
-            true => vec![format!("{}/*/{usual}/", Surface::literal(parent))],
-            false => members.iter().map(|member| format!("{}/{usual}/", Surface::literal(member))).collect(),
+        entries.extend(siblings.iter().flat_map(|(parent, members)| {
+            match members.len() > 1 && !parent.is_root() {
+                true => vec![format!("{}/*/{usual}/", Surface::literal(parent))],
+                false => {
+                    members.iter().map(|member| format!("{}/{usual}/", Surface::literal(member))).collect()
+                }
+            }
         }));
         entries
     }

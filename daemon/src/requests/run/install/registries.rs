@@ -39,7 +39,10 @@ pub fn ask(
     );
     let (mut printed, stdio) = baseline::quiet_streams().cannot("make a pipe")?;
     let (entry, no_network) = (grant.entry(portero_ledger::Kind::Request), Default::default());
-    let mut session = context.view(tier, false).open(&context.snapshot, &context.snapshot.secrets).cannot("make the view")?;
+    let mut session = context
+        .view(tier, false)
+        .open(&context.snapshot, &context.snapshot.secrets)
+        .cannot("make the view")?;
     start::note_losses(context, &mut *session, false);
     let launch = Launch {
         needs: context.needs(),
@@ -64,17 +67,24 @@ pub fn ask(
     let size = printed.read(&mut urls).unwrap_or(0);
     let urls = String::from_utf8_lossy(&urls[..size]);
 
-    let mut entries: Vec<_> = install.words.iter().map(String::as_str).chain(urls.lines()).filter_map(entry_for).collect();
-    entries.retain(|entry| Reach::new(&context.policy.settings().network, std::slice::from_ref(entry)).is_ok());
+    let mut entries: Vec<_> =
+        install.words.iter().map(String::as_str).chain(urls.lines()).filter_map(entry_for).collect();
+    entries
+        .retain(|entry| Reach::new(&context.policy.settings().network, std::slice::from_ref(entry)).is_ok());
     entries.truncate(MAX_HOSTS);
     Ok(entries)
 }
 
 /// The host and port of the first URL in `text`.
 fn entry_for(text: &str) -> Option<String> {
-    let (scheme, rest) = text.split_once("://").filter(|(scheme, _)| scheme.ends_with("http") || scheme.ends_with("https"))?;
+    let (scheme, rest) =
+        text.split_once("://").filter(|(scheme, _)| scheme.ends_with("http") || scheme.ends_with("https"))?;
     let host = rest.split(['/', '\'']).next()?.rsplit('@').next()?;
     // A local address needs its port.
     let is_local = ["localhost", "127.0.0.1", "[::1]"].contains(&host);
-    Some(if is_local { format!("{host}:{}", if scheme.ends_with('s') { 443 } else { 80 }) } else { host.into() })
+    Some(if is_local {
+        format!("{host}:{}", if scheme.ends_with('s') { 443 } else { 80 })
+    } else {
+        host.into()
+    })
 }
