@@ -122,10 +122,8 @@ fn a_directory_that_is_renamed_to_an_ignored_name_lands_there() {
     for to in ["src/build", "build/old"] {
         let fx = fixture();
         fx.write("src/old/notes", "precious").write("src/old/sub/empty", "").write("build/other", "");
-        let id = fx
-            .run(&fx.worker("src/"), &format!("mv src/old {to}; touch build/private"))
-            .held(if to == "build/old" { "surface" } else { "delete" })
-            .id();
+        let id =
+            fx.run(&fx.worker("src/"), &format!("mv src/old {to}; touch build/private")).held("delete").id();
         fx.portero(&["approve", &id]).ok();
         assert_eq!(fx.read(format!("{to}/notes")), "precious");
         assert!(fx.exists(format!("{to}/sub/empty")) && !fx.exists("build/private"));

@@ -63,8 +63,9 @@ fn the_amend_that_a_refusal_offers_unblocks_the_worker() {
         accept_offer(&fixture, &refusal);
         fixture.run(&token, script).ok().prints("it ran");
     }
-    fixture.run(&token, "python3 -c 'print(2)'").exits(126);
-    fixture.run(&token, "rm src/a.py").exits(126).lacks("portero amend");
+    fixture.run(&token, "python3 -c 'print(2)'").ok();
+    fixture.run(&token, "python3 src/a.py").exits(126);
+    fixture.run(&token, "rm README.md").exits(126).lacks("portero amend");
 }
 
 #[test]
@@ -218,7 +219,9 @@ fn a_verifier_compares_with_the_baseline() {
     }
     draft(&fixture, &token).prints("on the baseline");
     assert_eq!(fixture.read("src/a.py"), "A = 22\n");
-    fails(fixture.run_with(&["--grant", &fixture.worker("src"), "--compare"], "true")).says("verifier");
+    let on_baseline = ["--grant", &fixture.worker("src"), "--on-baseline"];
+    fixture.run_with(&on_baseline, "cat src/a.py; echo x > src/b.py").ok().prints("A = 1");
+    assert_eq!(fixture.read("src/b.py"), "B = 1\n");
     fails(fixture.run_with(&["--role", "verifier", "--baseline", "nowhere", "--on-baseline"], "true"))
         .says("nowhere");
 }

@@ -226,7 +226,7 @@ fn what_patch_and_coverage_tools_leave_behind_causes_no_hold() {
     fx.run(&worker, "cat src/a.py.rej").ok().prints("+A = 2");
     fx.run(&worker, "mkdir htmlcov; touch htmlcov/index.html coverage.xml junit.xml").ok();
     assert_eq!(fx.bash("git status --short").stdout, " M src/a.py\n");
-    fx.run(&worker, "touch tests/coverage.xml").held("surface");
+    fx.run(&worker, "touch tests/data.xml").held("surface");
 }
 
 #[test]

@@ -142,7 +142,7 @@ fn a_project_policy_stays_trusted_until_it_is_edited() {
     let token = fact(&fx, "token");
     fx.run(&token, "python3 -V").ok().lacks("not trusted");
     fx.write("portero.toml", fx.read("portero.toml") + "# edited\n");
-    fx.run(&token, "python3 -V").exits(126);
+    fx.run(&token, "python3 -V").says("not trusted");
 }
 
 #[test]

@@ -23,7 +23,7 @@ hide = ["config/prod/**"]
 show = ["tests/fixtures/*.pem"]
 "#;
 
-const ALLOW_VERSION: &str = "[[rule]]\nid = 'version'\ncommand = 'python3 --version'\ndecision = 'allow'\n";
+const ALLOW_VERSION: &str = "[[rule]]\nid = 'version'\ncommand = 'python3 -VV'\ndecision = 'allow'\n";
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
@@ -39,11 +39,11 @@ fn an_admins_day() {
     let fx = fixture();
     let token = fx.grant(&["--role", "worker", "--surface", "src", "--allow", "terraform *"]);
     for _ in 0..3 {
-        fx.run(&token, "python3 --version").denied("unauthorized");
+        fx.run(&token, "python3 -VV").denied("unauthorized");
     }
     fx.run(&token, "rm src/a.py").denied("delete");
     let applied = fx.run(&token, "false && terraform apply").exits(1).id();
-    let stats = fx.portero(&["audit", "stats"]).ok().prints("python3 --version").stdout;
+    let stats = fx.portero(&["audit", "stats"]).ok().prints("python3 -VV").stdout;
     assert!(stats.find("unauthorized").unwrap() < stats.find("delete").unwrap(), "{stats}");
 
     let (draft, text) = (fx.root.join("draft.toml"), format!("{ALLOW_VERSION}{NO_TERRAFORM}"));
@@ -62,7 +62,7 @@ fn an_admins_day() {
 
     let daemon = fx.daemon_pid();
     fx.policy(&text);
-    fx.run(&token, "python3 --version").ok().prints("Python 3");
+    fx.run(&token, "python3 -VV").ok().prints("Python 3");
     fx.run(&token, "terraform apply").denied("no-terraform-apply").says("release pipeline");
     fx.portero(&["explain", "--grant", &token, "-c", "ls; terraform apply"])
         .exits(126)
@@ -71,7 +71,7 @@ fn an_admins_day() {
     fx.policy("[[rule]\n");
     for restarted in [false, true] {
         fx.run(&token, "terraform apply").denied("no-terraform-apply").says("policy.toml:1:");
-        fx.run(&token, "python3 --version").ok().says("last good policy");
+        fx.run(&token, "python3 -VV").ok().says("last good policy");
         assert_eq!(fx.daemon_pid() != daemon, restarted);
         fx.portero(&["daemon", "stop"]).ok();
     }
@@ -100,22 +100,22 @@ fn a_project_only_tightens_until_it_is_trusted() {
     let token = fx.grant(&["--role", "worker", "--surface", "src"]);
     let text = format!("{ALLOW_VERSION}{NO_TERRAFORM}");
     project_policy(&fx, &text);
-    fx.run(&token, "python3 --version").denied("unauthorized").says("portero policy trust");
+    fx.run(&token, "python3 -VV").denied("unauthorized").says("portero policy trust");
     fx.run(&token, "terraform apply").denied("no-terraform-apply").lacks("policy trust");
     fx.portero(&["policy", "check"]).ok().prints("2 warnings");
 
     let mut from_below = fx.command(&["policy", "trust"]);
     portero_tests::Outcome::from(from_below.current_dir(fx.project.join("src")).output().unwrap())
         .ok()
-        .prints("python3 --version");
-    fx.run(&token, "python3 --version").ok();
+        .prints("python3 -VV");
+    fx.run(&token, "python3 -VV").ok();
     fx.portero(&["policy", "show"]).ok().prints("portero.toml:17").lacks("not trusted");
 
     project_policy(&fx, &format!("{text}# edited\n"));
-    fx.run(&token, "python3 --version").denied("unauthorized");
+    fx.run(&token, "python3 -VV").denied("unauthorized");
     fx.portero(&["policy", "trust"]).ok();
     fx.portero(&["policy", "trust", "--revoke"]).ok();
-    fx.run(&token, "python3 --version").denied("unauthorized");
+    fx.run(&token, "python3 -VV").denied("unauthorized");
 
     project_policy(&fx, "rules = 1");
     fx.portero(&["policy", "trust"]).exits(1).prints("is not trusted");
@@ -139,8 +139,8 @@ fn an_admin_adds_a_role() {
     let fx = fixture();
     let flags = ["--role", "scribe", "--surface", "docs"];
     fx.run_with(&flags, "true").exits(2).says("unknown role");
-    fx.policy("[roles.scribe]\nruns = 'authorized'\nwrites = 'surface'\nallow = ['python3 --version']");
-    fx.run_with(&flags, "python3 --version > docs/version.md").ok();
+    fx.policy("[roles.scribe]\nruns = 'authorized'\nwrites = 'surface'\nallow = ['python3 -VV']");
+    fx.run_with(&flags, "python3 -VV > docs/version.md").ok();
     assert!(fx.read("docs/version.md").starts_with("Python 3"));
     fx.run_with(&flags, "python3 -c 1").denied("unauthorized");
 }
@@ -201,7 +201,7 @@ fn check_names_what_it_cannot_read() {
     fx.write("wide.toml", NO_TERRAFORM.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     fx.portero(&["policy", "check", "wide.toml"]).exits(1).prints("UTF-16");
     fx.portero(&["policy", "check", "missing.toml"]).exits(2).says("missing.toml");
-    fx.write("idle.toml", ALLOW_VERSION.replace("python3 --version", "rm a"));
+    fx.write("idle.toml", ALLOW_VERSION.replace("python3 -VV", "rm a"));
     let report = fx.portero(&["policy", "check", "--json", "idle.toml"]).ok().json();
     assert_eq!(
         [&report["problems"][0]["severity"], &report["problems"][0]["file"]],

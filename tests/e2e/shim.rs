@@ -118,7 +118,7 @@ fn wrong_usage_names_its_cause() {
         (&["--role", "worker", "--surface", "../home"], "../home"),
         (&["--role", "worker", "--surface", "src/", "--timeout", "0"], "above zero"),
         (&["--role", "worker", "--surface", "src/", "--report", "no/such/file"], "report"),
-        (&["--role", "worker", "--surface", "src/", "--compare"], "verifier"),
+        (&["--role", "reader", "--compare"], "verifier"),
     ] {
         run(flags).exits(2).says(cause);
     }

@@ -43,15 +43,15 @@ fn an_unknown_type_is_a_reader_unless_policy_names_it() {
     let parent = parent(&fx, "claude");
     let stranger = parent.delegate(
         "a",
-        "general-purpose",
+        "refactorer",
         &format!("{}## Allowed commands\n- `python3 *`\n", task("src/**")),
     );
     stranger.run("cat src/a.py").ok().prints("A = 1");
-    stranger.run("python3 -V").exits(126);
+    stranger.run("python3 -c 1").exits(126);
     stranger.write("src/a.py", "x").denied("reader");
     stranger.stop(&"A long report. ".repeat(2000)).silent();
-    fx.policy("[agents.roles]\ngeneral-purpose = \"worker\"\n");
-    parent.delegate("b", "general-purpose", &task("src/**")).write("src/a.py", "x").silent();
+    fx.policy("[agents.roles]\nrefactorer = \"worker\"\n");
+    parent.delegate("b", "refactorer", &task("src/**")).write("src/a.py", "x").silent();
 }
 
 #[test]

@@ -163,7 +163,8 @@ impl<'a> Project<'a> {
         };
         let mut entries = Vec::from_iter(own.map(|dir| format!("{}/", Surface::literal(&dir))));
         let mut siblings = BTreeMap::<_, Vec<_>>::new();
-        for member in self.manager.installs_in_members.then(|| self.members()).unwrap_or_default() {
+        let members = if self.manager.installs_in_members { self.members() } else { Vec::new() };
+        for member in members {
             siblings.entry(member.folder().unwrap_or_default()).or_default().push(member);
         }
         entries.extend(siblings.iter().flat_map(|(parent, members)| {
