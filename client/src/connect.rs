@@ -105,7 +105,7 @@ pub fn open(socket: Socket) -> Result<Connection, Failure> {
     // No socket is within reach there. A second daemon would start, and its answers would mislead.
     if env::var_os(portero_protocol::CONFINED).is_some() {
         let message = "denied: a confined command cannot reach the gate (rule gate). Nothing was changed.\n\
-                       `portero read`, `grep`, `glob`, `revert` and `handoff draft` work as a command on its own, with no `cd`, pipe or `&&`.\n\
+                       `portero read`, `grep`, `glob`, `revert` and `handoff draft` work as a command on its own, with no pipe, wildcard or variable.\n\
                        if the task needs a decision of the parent's, return status: interaction_required.";
         return Err(Failure { exit: portero_protocol::exit::REFUSED, message: message.into() });
     }

@@ -32,6 +32,9 @@ fn editing_or_renaming_a_file_does_not_make_it_the_grants() {
     fx.run(&token, "rm src/c.py").held("delete");
     fx.run(&token, "cp src/c.py src/d.py").ok();
     fx.run(&token, "rm src/d.py").ok();
+    for step in ["mv README.md old.md", "echo draft > README.md", "mv old.md README.md"] {
+        fx.run(&token, step).ok();
+    }
 }
 
 #[test]
@@ -68,7 +71,7 @@ fn new_logs_and_reports_outside_the_surface_stay_private() {
     fx.write(".gitignore", ".env\n").write("docs/build.log", "kept\n").commit();
     let token = fx.worker("src");
     let reports = "mkdir coverage; touch run.log junit.xml coverage/index.html src/own.log";
-    fx.run(&token, reports).ok();
+    fx.run(&token, reports).ok().says("stay private to your grant: coverage, run.log");
     assert_eq!(fx.bash("git status --porcelain").stdout, "?? src/own.log\n");
     fx.run(&token, "ls run.log coverage/index.html").ok();
     fx.run(&token, "echo more >> docs/build.log").held("surface");

@@ -60,3 +60,25 @@ fn it_drops_private_files_and_can_itself_be_undone() {
     fx.portero(&["undo", "--request", id]).ok();
     assert_eq!(fx.read("src/x.py"), "x\n");
 }
+
+#[test]
+fn a_file_that_was_renamed_and_edited_at_once_is_still_somebody_elses() {
+    let fx = fixture();
+    let before = snapshot(&fx.project);
+    let token = fx.grant(&["--role", "general"]);
+    let id = fx.run(&token, "mv src/b.py src/c.py && echo 2 >> src/c.py").held("delete").id();
+    fx.portero(&["approve", &id]).ok();
+    fx.run(&token, "rm src/c.py").held("delete");
+    fx.portero(&["run", "--grant", &token, "-c", "cd src && portero revert c.py 2>&1"]).ok();
+    assert_eq!(snapshot(&fx.project), before);
+}
+
+#[test]
+fn equal_files_go_back_to_their_own_directories() {
+    let fx = fixture();
+    fx.write("p/__init__.py", "").write("p/m.py", "p").write("q/__init__.py", "").write("q/m.py", "q");
+    let token = fx.grant(&["--role", "general"]);
+    fx.run(&token, "mv p z; mv q y").ok();
+    revert(&fx, &token, "z").ok();
+    assert_eq!(fx.bash("echo ?/*").stdout, "p/__init__.py p/m.py y/__init__.py y/m.py\n");
+}

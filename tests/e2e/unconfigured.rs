@@ -1,6 +1,6 @@
 //! What tools need from around a project, and what a command is told when it misses something.
 
-use portero_tests::CANARY;
+use portero_tests::{CANARY, Fixture};
 
 use crate::fixture;
 
@@ -66,4 +66,47 @@ fn a_failure_on_something_hidden_is_explained() {
     run("python3 -c 'import socket; socket.gethostbyname(\"name.invalid\")'").exits(1).says("network");
     fx.policy(&format!("paths.readable = ['{}']", data.parent().unwrap().display()));
     run(&read).ok().prints("rows");
+}
+
+/// A tracked database with one table, and a script that commits to it and is then killed.
+fn with_database() -> Fixture {
+    let fx = fixture();
+    fx.write("sql.py", SQL).write("crash.py", format!("{SQL}; import os; os._exit(0)"));
+    fx.bash("python3 sql.py 'pragma journal_mode=wal'; python3 sql.py 'create table t (a)'").ok();
+    fx.commit();
+    fx
+}
+
+#[test]
+fn a_private_journal_is_never_replayed_into_a_newer_database() {
+    let fx = with_database();
+    let token = fx.grant(&["--role", "general"]);
+    fx.run(&token, "python3 crash.py 'insert into t values (7)'").ok().says("dev.db-wal");
+    assert_eq!(fx.bash("git status --porcelain").stdout, "");
+    fx.bash("python3 sql.py 'insert into t values (8)'").ok();
+    fx.run(&token, "python3 sql.py 'select a from t'").ok().prints("[(8,)]").says("dev.db-wal");
+    fx.bash("python3 sql.py 'select a from t'").ok().prints("[(8,)]");
+}
+
+#[test]
+fn a_database_that_lands_takes_its_journal_along() {
+    let fx = with_database();
+    let token = fx.worker("dev.db");
+    fx.bash("python3 crash.py 'insert into t values (7)'").ok();
+    fx.run(&token, "python3 sql.py 'insert into t values (8)'").ok();
+    fx.bash("python3 sql.py 'select a from t'; rm dev.db").ok().prints("[(7,), (8,)]");
+    fx.run(&token, "python3 sql.py 'pragma journal_mode=wal'; python3 crash.py 'create table u (a)'").ok();
+    fx.bash("python3 sql.py 'select a from u'").ok();
+}
+
+#[test]
+fn a_virtualenv_that_git_does_not_ignore_stays_private() {
+    let fx = fixture();
+    let token = fx.grant(&["--role", "general"]);
+    fx.run(&token, "pip install tiny").denied("install").says("no virtualenv");
+    let own = "python3 -m venv env && env/bin/pip install tiny";
+    fx.run(&token, own).denied("install").says("--output env/").lacks("no virtualenv");
+    fx.run(&token, "python3 -m venv --without-pip venv").ok();
+    fx.run(&token, "venv/bin/python -c 1").ok();
+    assert!(!fx.exists("venv"));
 }

@@ -89,12 +89,17 @@ pub fn shortcut(
     }))
 }
 
-/// A lone `portero` command of the few that are a subagent's own, with its token put in.
+/// A lone `portero` command of the few that are a subagent's own, with its token put in. A `cd` before it is done here.
 ///
 /// They run outside the sandbox, so none may name a file for this process to open. A second `--grant`, or a
 /// grant flag, is a usage error: the text cannot pick another authority.
 fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
-    let mut words = script.contains("portero").then(|| shell::words(script))??;
+    let script = script.contains("portero").then(|| script.trim_end().trim_end_matches(" 2>&1"))?;
+    let (dir, script) = match script.split_once("&&").and_then(|(cd, rest)| Some((shell::words(cd)?, rest))) {
+        Some((cd, rest)) if cd.len() == 2 && cd[0] == "cd" => (cd[1].clone(), rest),
+        _ => (".".into(), script),
+    };
+    let mut words = shell::words(script)?;
     let (program, rest) = words.split_first()?;
     let verbs = match Vec::from_iter(rest.iter().map(String::as_str))[..] {
         _ if program.rsplit('/').next() != Some("portero") => return None,
@@ -108,6 +113,7 @@ fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
         _ => return None,
     };
     words.insert(1 + verbs, format!("--grant={token}"));
+    std::env::set_current_dir(dir).ok()?;
     Some(words)
 }
 

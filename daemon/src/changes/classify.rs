@@ -8,8 +8,8 @@ use std::path::Path;
 use portero_policy::{RelPath, SecretName, Surface, Writes, decode, encode};
 use portero_tree::{ChangeSet, ContentId, Next, Node, PathChange, Root, disk, walk};
 
-use super::Rules;
 use super::renames::Deleted;
+use super::{Rules, journals};
 use crate::git::Ignores;
 use crate::workspace::example_of;
 
@@ -33,6 +33,8 @@ pub struct Classifier<'a> {
     named: Option<Surface>,
     folders: HashMap<RelPath, Option<ByProduct>>,
     changes: BTreeMap<RelPath, PathChange>,
+    /// The journals that were filled or removed, which are by-products unless their database changes.
+    journals: Vec<RelPath>,
     found: ChangeSet,
     /// How many more bytes may be read. Past that, classing fails with `FileTooLarge`.
     pub room: u64,
@@ -48,6 +50,7 @@ impl<'a> Classifier<'a> {
             named: None,
             folders: HashMap::new(),
             changes: BTreeMap::new(),
+            journals: Vec::new(),
             found: ChangeSet::default(),
             room: u64::MAX,
         }
@@ -56,6 +59,8 @@ impl<'a> Classifier<'a> {
     /// `is_kept` tells the paths that the view held as its own before the command.
     pub fn finish(mut self, is_kept: impl Fn(&RelPath) -> bool) -> io::Result<ChangeSet> {
         self.keep_own_dotenvs(&is_kept);
+        self.found.reports.retain(|path| !is_kept(path));
+        self.add_journals()?;
         self.add_renamed_by_products()?;
         self.add_missing_folders()?;
         if self.rules.role.writes != Writes::Copy {
@@ -81,6 +86,35 @@ impl<'a> Classifier<'a> {
             })
         };
         self.found.private.extend(self.changes.extract_if(.., is_own).map(|(path, _)| path));
+    }
+
+    /// A database that changes takes its journals along. Otherwise the commits in them stay private, which is said.
+    fn add_journals(&mut self) -> io::Result<()> {
+        for path in std::mem::take(&mut self.journals) {
+            let Some(database) = journals::database_of(&path) else { continue };
+            let own = disk::lstat(&self.tree.join(&path))?.filter(Metadata::is_file);
+            if self.changes.get(&database).is_some_and(|change| !change.old.is_dir() && !change.new.is_dir())
+            {
+                let new = own.map_or(Ok(Node::Absent), |meta| self.read_own(&path, &meta))?;
+                let old = self.workspace.node(&path)?;
+                self.found.private.remove(&path);
+                self.found.generated.remove(&path);
+                self.found.shadowed.retain(|shadowed| *shadowed != path);
+                self.changes.extend((old != new).then(|| (path.clone(), PathChange { path, old, new })));
+            } else if own.is_some()
+                && self.workspace.lstat(&database)?.is_some()
+                && !self.is_by_product(&database)?
+            {
+                self.found.shadowed.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn note_journal(&mut self, path: &RelPath, private: &ByProduct) {
+        if private.top == *path && !journals::is_index(path) && journals::database_of(path).is_some() {
+            self.journals.push(path.clone());
+        }
     }
 
     /// A rename into or among ignored paths deletes the old names, so the new ones must land with it.
@@ -169,6 +203,11 @@ impl<'a> Classifier<'a> {
         }
         let private = self.by_product(path, meta.is_dir())?;
         let there = self.workspace.lstat(path)?;
+        if let Some(private) =
+            private.as_ref().filter(|_| meta.is_file() && (meta.len() > 0 || there.is_some()))
+        {
+            self.note_journal(path, private);
+        }
         if let Some(private) = private.clone().filter(|private| private.is_cache || there.is_none()) {
             self.keep_private(private);
             return Ok(false);
@@ -217,6 +256,9 @@ impl<'a> Classifier<'a> {
         };
         match self.by_product(path, meta.is_dir())? {
             Some(private) => {
+                if meta.is_file() {
+                    self.note_journal(path, &private);
+                }
                 self.found.shadowed.extend((!private.is_cache).then(|| path.clone()));
                 self.keep_private(private);
                 Ok(())
@@ -273,9 +315,9 @@ impl<'a> Classifier<'a> {
             return Ok((above.is_cache || !self.rules.snapshot.secrets.hides(path)).then(|| above.clone()));
         }
         let is_tagged = is_dir && self.is_tagged_cache(path);
-        let is_ignored =
-            is_tagged || self.ignores.is_ignored(path, is_dir) || self.is_stray_report(path, is_dir)?;
-        if !is_ignored || self.ignores.is_tracked(path)? {
+        let is_ignored = is_tagged || self.ignores.is_ignored(path, is_dir);
+        let is_report = !is_ignored && self.is_stray_report(path, is_dir)?;
+        if !(is_ignored || is_report) || self.ignores.is_tracked(path)? {
             return Ok(None);
         }
         // Packages ship their authors' editor tasks and agents' instructions, which must not hold up an install.
@@ -288,6 +330,7 @@ impl<'a> Classifier<'a> {
             let named = self.named();
             !(named.covers(path) || is_dir && named.may_cover_beneath(path))
         };
+        self.found.reports.extend((stays && is_report).then(|| path.clone()));
         let is_cache = is_tagged || self.rules.policy.is_build_cache(path);
         Ok(stays.then(|| ByProduct { top: path.clone(), is_cache }))
     }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use portero_policy::{ChangeKind, Runs};
-use portero_tree::{Objection, PathChange, Rule, beneath};
+use portero_tree::{Objection, PathChange, Rule, beneath, change_at};
 
-use super::provenance::substance;
+use super::moves::substance;
 use super::{Provenance, Rules};
 
 pub fn deletes(change: &PathChange) -> bool {
@@ -36,6 +36,7 @@ pub(super) fn object_to_deletions(
             || rules.deletions.covers(path)
             // An installer clears out what it installed before.
             || is_ignored && rules.outputs.covers(path)
+            || rules.follows_database(path, changes)
             // What it held is judged path by path.
             || is_dir && beneath(changes, path).len() > 1
             // An empty directory holds nothing to lose.
@@ -45,7 +46,10 @@ pub(super) fn object_to_deletions(
             let new_name = substance(&change.old).and_then(|old| arrivals.get_mut(&old)?.pop());
             new_name.is_some_and(|new_name| is_ignored || !ignores.is_ignored(new_name, false))
         };
-        if !may_go && !is_renamed() {
+        // As when a backup is moved back over the file that took its place.
+        let is_back =
+            change_at(changes, provenance.origin_of(path)).is_some_and(|first| first.new == change.old);
+        if !may_go && !is_back && !is_renamed() {
             let reason = match change.new.exists() {
                 true => "would be replaced by another kind of file, which deletes it",
                 false => "would be deleted, which is the parent's to allow",

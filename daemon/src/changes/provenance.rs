@@ -6,6 +6,8 @@ use portero_policy::RelPath;
 use portero_store::Operation;
 use portero_tree::{Node, PathChange};
 
+use super::moves::old_names;
+
 #[derive(Default)]
 pub struct Provenance {
     /// As the grant last left each.
@@ -14,34 +16,17 @@ pub struct Provenance {
     moved_from: HashMap<RelPath, RelPath>,
 }
 
-/// What stays the same when a file is renamed. A directory has nothing of the kind.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) enum Substance<'a> {
-    File(portero_tree::ContentId),
-    Symlink(&'a str),
-}
-
-pub(super) fn substance(node: &Node) -> Option<Substance<'_>> {
-    match node {
-        Node::Symlink { target } => Some(Substance::Symlink(target)),
-        _ => node.content().map(Substance::File),
-    }
-}
-
 impl Provenance {
     /// `operations` are those of a grant that are in effect, oldest first.
     pub fn of(operations: &[Operation]) -> Self {
         let (mut all, mut found) = (Self::default(), HashSet::new());
         for Operation { changes, .. } in operations {
-            let mut sources = HashMap::<_, Vec<_>>::new();
-            for change in changes.iter().filter(|change| change.old.exists() && !all.is_own(change)) {
-                found.insert(&change.path);
-                if let Some(moved) = substance(&change.old).filter(|_| !change.new.exists()) {
-                    sources.entry(moved).or_default().push(all.origin_of(&change.path).clone());
-                }
-            }
+            let foreign: Vec<_> =
+                changes.iter().filter(|change| change.old.exists() && !all.is_own(change)).collect();
+            found.extend(foreign.iter().map(|change| &change.path));
+            let old_names = old_names(foreign.into_iter().filter(|change| !change.new.exists()), changes);
             for PathChange { path, new, .. } in changes {
-                let source = substance(new).and_then(|moved| sources.get_mut(&moved)?.pop());
+                let source = old_names.get(path).map(|old| all.origin_of(old).clone());
                 if source.is_none() && new.exists() && !found.contains(path) {
                     all.created.insert(path.clone(), new.clone());
                 } else {

@@ -84,6 +84,15 @@ impl<'a> Rules<'a> {
         }
     }
 
+    /// Whether `path` is an ignored journal of a database among `all`, whose verdict then stands for both.
+    pub(super) fn follows_database(&self, path: &RelPath, all: &[PathChange]) -> bool {
+        let database = super::journals::database_of(path).and_then(|database| change_at(all, &database));
+        database.is_some_and(|database| !database.old.is_dir() && !database.new.is_dir()) && {
+            let mut ignores = self.ignores();
+            ignores.is_ignored(path, false) && !ignores.is_tracked(path).unwrap_or(true)
+        }
+    }
+
     /// Judges `change`, one of `all`, whose files are in `tree`. Whether it may delete is decided apart.
     pub(super) fn object_to(
         &self,
@@ -115,6 +124,7 @@ impl<'a> Rules<'a> {
             Node::Symlink { .. } if !self.resolves_harmlessly(path, all) => {
                 object(Rule::Link, "is a link out of the workspace, or to a protected path")
             }
+            _ if self.follows_database(path, all) => None,
             _ => {
                 self.object_to_place(path, change.is_new_dir() || change.old.is_dir() && !change.new.exists())
             }

@@ -8,7 +8,7 @@ use portero_sandbox::expand;
 use crate::git::Repository;
 
 /// Beside the policy's build caches.
-const DEPENDENCIES: [&str; 6] = ["vendor", "deps", "Pods", "bower_components", ".bundle", ".yarn"];
+const DEPENDENCIES: [&str; 5] = ["vendor", "deps", "Pods", "bower_components", ".yarn"];
 
 /// Where a symlink in `workspace` leads to the directory of the same path in the main checkout, and nowhere else.
 pub fn linked_dirs(policy: &Policy, workspace: &Path, home: &Path) -> Vec<PathBuf> {

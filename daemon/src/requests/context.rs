@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::corrections;
 use portero_policy::delegation::history::{self, Event};
-use portero_policy::{Judgement, Place, Policy, RelPath, Role, Tier, Verdict, judge};
+use portero_policy::{HandoffKind, Judgement, Place, Policy, RelPath, Role, Tier, Verdict, judge};
 use portero_protocol::{Caller, Connection, Done, Reply, Report, exit};
 use portero_store::{GrantState, RequestId};
 use portero_tree::{clock, disk};
@@ -233,7 +233,7 @@ impl RequestContext<'_> {
     /// The check whose corrections are spent, so that no further edit lands.
     pub fn spent_check(&self) -> Result<Option<String>> {
         let authority = self.compiled.authority();
-        if authority.checks.is_empty() {
+        if authority.checks.is_empty() || self.role.handoff == HandoffKind::None {
             return Ok(None);
         }
         let limit = self.policy.settings().limits.corrections;

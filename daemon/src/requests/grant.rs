@@ -113,7 +113,7 @@ pub fn vet_spec(
         && (is_slip || !has_work)
     {
         notes.push(format!(
-            "a {} needs a surface, unless it only runs checks: give --surface, or a task like this one:\n  {}",
+            "the role {} needs a surface here, unless it only runs checks: give --surface, or a task like this one:\n  {}",
             authority.role,
             task::TEMPLATE.trim_end().replace('\n', "\n  ")
         ));
@@ -168,6 +168,27 @@ fn is_storable(policy: &Policy, name: &str, value: &str) -> bool {
         && portero_ledger::redact(value) == value
 }
 
+/// A stock agent's task was not written for the gate, so an entry that no grant may have does not stop it. Gives a
+/// warning for each.
+fn drop_invalid(policy: &Policy, role: &str, authority: &mut Authority) -> Vec<String> {
+    let lists: [fn(&mut Authority) -> &mut Vec<String>; 5] = [
+        |all| &mut all.deletions,
+        |all| &mut all.outputs,
+        |all| &mut all.allow,
+        |all| &mut all.checks,
+        |all| &mut all.net,
+    ];
+    let mut warnings = Vec::new();
+    for list in lists {
+        list(authority).retain(|entry| {
+            let mut alone = Authority { role: role.into(), ..Authority::default() };
+            list(&mut alone).push(entry.clone());
+            validate(policy, &alone).map_err(|why| warnings.push(format!("skipped: {why}"))).is_ok()
+        });
+    }
+    warnings
+}
+
 /// The task, with the flags' authority added to its own.
 pub fn read_spec(
     spec: GrantSpec,
@@ -184,6 +205,11 @@ pub fn read_spec(
         authority.surface.clear();
         authority.deletions.clear();
         authority.outputs.clear();
+    }
+    if policy.role(&spec.authority.role).is_ok_and(|role| role.whole_workspace) {
+        let skipped = drop_invalid(policy, &spec.authority.role, authority);
+        notes.extend(skipped.iter().cloned());
+        task.warnings.extend(skipped);
     }
     if let Some(doc) = authority.doc.as_ref().filter(|doc| !root.join(doc).is_file()) {
         notes.push(format!("the feature document {doc} does not exist"));

@@ -33,9 +33,12 @@ pub fn revert(context: &mut RequestContext<'_>, named: &[String]) -> Result<Done
             || own.range::<RelPath, _>(top..).next().is_some_and(|(path, _)| path.starts_with(top))
     };
     if let Some(top) = tops.iter().find(|top| !is_touched(top)) {
-        return Err(refuse(format!(
-            "your grant has no change to {top}, and only your own can be taken back"
-        )));
+        return Err(refuse(match grant.resources.used_view().is_some_and(|view| view.keeps(top)) {
+            true => format!(
+                "{top} is in a private directory, which never lands and can be dropped only as a whole"
+            ),
+            false => format!("your grant has no change to {top}, and only your own can be taken back"),
+        }));
     }
 
     let mut merged = gate.store.content_writer();

@@ -10,6 +10,7 @@ use portero_tree::clock::{FileTime, changed_at};
 use portero_tree::{ChangeSet, Next, PathChange, Root, any_beneath, walk};
 use serde::{Deserialize, Serialize};
 
+use crate::changes::journals::{database_of, holds_data, is_index};
 use crate::workspace::Changed;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -113,7 +114,20 @@ impl Kept {
 
     /// The kept paths that `changed` outdates, each with whether anything is lost with it.
     pub fn outdated(&self, changed: &Changed, workspace: &Root) -> Vec<(RelPath, bool)> {
+        let journals = changed.paths.iter().filter_map(|path| Some((path, database_of(path)?)));
+        let written: BTreeSet<_> =
+            journals.filter(|(path, _)| self.is_filled(path, workspace)).map(|(_, of)| of).collect();
+        let has_new_version = |database: &RelPath| match workspace.lstat(database) {
+            _ if written.contains(database) => true,
+            _ if !changed.unknown && !changed.paths.contains(database) => false,
+            Ok(Some((_, meta))) => changed_at(&meta) >= self.since,
+            _ => changed.paths.contains(database),
+        };
         let is_outdated = |path: &RelPath, top: &Top| {
+            if written.contains(path) || database_of(path).is_some_and(|database| has_new_version(&database))
+            {
+                return true;
+            }
             let mut inside =
                 changed.paths.range::<RelPath, _>(path..).take_while(|next| next.starts_with(path));
             if inside.any(|touched| self.has_changed(touched, path, top, workspace)) {
@@ -131,19 +145,23 @@ impl Kept {
                 || !workspace.is_dir(&folder) && !self.holds(&folder)
         };
         let outdated = self.tops.iter().filter(|(path, top)| is_outdated(path, top));
-        outdated.map(|(path, top)| (path.clone(), !top.is_same)).collect()
+        outdated.map(|(path, top)| (path.clone(), !top.is_same && !is_index(path))).collect()
     }
 
     /// Whether the event for `touched`, at or beneath the kept `path`, stands for a change. A program that only reads
-    /// a database opens it for writing, and makes and removes its journal.
+    /// a database opens it for writing, and makes and removes its journals.
     fn has_changed(&self, touched: &RelPath, path: &RelPath, top: &Top, workspace: &Root) -> bool {
-        let is_journal =
-            ["-journal", "-wal", "-shm"].iter().any(|end| touched.as_bytes().ends_with(end.as_bytes()));
         match workspace.lstat(touched) {
-            _ if is_journal && touched != path => false,
+            Ok(None) if database_of(touched).is_some() => touched == path && top.existed,
+            _ if database_of(touched).is_some() => self.is_filled(touched, workspace),
             Ok(Some((_, meta))) => changed_at(&meta) >= self.since || !top.existed,
-            _ => !is_journal || top.existed,
+            _ => true,
         }
+    }
+
+    /// Whether somebody has written data into the workspace's `journal`.
+    fn is_filled(&self, journal: &RelPath, workspace: &Root) -> bool {
+        matches!(workspace.lstat(journal), Ok(Some((_, meta))) if holds_data(journal, &meta) && changed_at(&meta) >= self.since)
     }
 
     /// The folders that a layer has only because something kept lies beneath them.

@@ -66,6 +66,8 @@ pub struct ChangeSet {
     pub generated: BTreeSet<RelPath>,
     /// Ignored files of the workspace whose edit or deletion stays private, build caches aside.
     pub shadowed: Vec<RelPath>,
+    /// New logs and reports that are by-products only because they lie outside the surface.
+    pub reports: BTreeSet<RelPath>,
     /// Files and by-products that were touched and equal the workspace's.
     pub unchanged: BTreeSet<RelPath>,
     /// Files of which the command saw an outdated version.

@@ -149,6 +149,7 @@ impl Judge<'_> {
         };
         let next = match self.deletion_offer(args).filter(|_| id == DELETE) {
             Some(offer) => Next::Amend(offer.into()),
+            None if id == DELETE && self.only_deletes_scratch(args) => Next::Rephrase,
             None if id == DELETE || rule.text.decision == Decision::Authorize => self.another_role(),
             None => Next::AskParent,
         };

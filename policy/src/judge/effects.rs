@@ -43,7 +43,7 @@ impl Judge<'_> {
 
     /// The `--delete` that would let the command through, if all that it names is in the surface.
     pub(super) fn deletion_offer(&self, args: &[Arg]) -> Option<Authority> {
-        let is_plain = matches!(base_name(&args[0].text), "rm" | "rmdir" | "unlink");
+        let is_plain = matches!(base_name(&args[0].text), "rm" | "rmdir" | "unlink" | "find");
         let paths = self.deleted_paths(args).filter(|paths| is_plain && paths.len() <= MAX_PROPOSALS)?;
         let surface =
             self.surface.get_or_init(|| Surface::of_deletions(&self.authority.surface).unwrap_or_default());
@@ -61,6 +61,12 @@ impl Judge<'_> {
             .iter()
             .all(is_own)
             .then(|| Authority { deletions: paths.iter().map(entry).collect(), ..Authority::default() })
+    }
+
+    pub(super) fn only_deletes_scratch(&self, args: &[Arg]) -> bool {
+        let is_scratch = |&at: &usize| self.resolve(&args[at]).is_some_and(|path| self.is_scratch(&path));
+        let operands = Call::new(args).operands;
+        !operands.is_empty() && operands.iter().all(is_scratch)
     }
 
     /// Whether the repository that git would change lies in the private scratch space. A push leaves it.

@@ -14,6 +14,7 @@ pub(super) fn canonical<'w>(words: &[&'w str]) -> Vec<&'w str> {
     loop {
         let Some((&first, args)) = rest.split_first() else { return Vec::new() };
         let name = tool_name(first);
+        let args = without_modes(name, args);
         let is_plain = |at: usize| args.get(at).is_some_and(|word| !word.starts_with('-'));
         let skipped = match (name, args) {
             ("python", ["-m", ..])
@@ -26,17 +27,37 @@ pub(super) fn canonical<'w>(words: &[&'w str]) -> Vec<&'w str> {
         };
         let skipped = if args.get(skipped.max(1) - 1) == Some(&"--") { skipped + 1 } else { skipped };
         if skipped > 0 && is_plain(skipped - 1) {
-            rest = &rest[skipped..];
+            rest = &args[skipped - 1..];
             continue;
         }
         let (head, args): (&[&str], _) = match (name, args) {
             ("npm" | "pnpm" | "yarn", ["t" | "tst" | "test", args @ ..]) => (&["run", "test"], args),
-            ("npm" | "pnpm", ["run-script", args @ ..]) => (&["run"], args),
+            ("npm" | "pnpm" | "yarn", ["run" | "run-script", args @ ..]) => {
+                (&["run"], without_modes(name, args))
+            }
             ("pnpm" | "yarn", [script, ..]) if is_script_name(script) => (&["run"], args),
             ("cargo", ["t", args @ ..]) => (&["test"], args),
             _ => (&[], args),
         };
         return [&[name], head, args].concat();
+    }
+}
+
+/// Skips the first options of `program` that change only how loud, parallel or strict it is.
+fn without_modes<'a, 'w>(program: &str, mut args: &'a [&'w str]) -> &'a [&'w str] {
+    let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit());
+    loop {
+        args = match (program, args) {
+            ("python", ["-W" | "-X", _, rest @ ..]) => rest,
+            ("python", ["-u" | "-B" | "-O", rest @ ..]) => rest,
+            ("npm" | "pnpm" | "yarn" | "make", ["-s" | "--silent", rest @ ..]) => rest,
+            ("make", ["-j", jobs, rest @ ..]) if is_number(jobs) => rest,
+            ("make", [jobs, rest @ ..]) if jobs.strip_prefix("-j").is_some_and(is_number) => rest,
+            ("cargo", [toolchain, rest @ ..]) if toolchain.starts_with('+') && !toolchain.contains('/') => {
+                rest
+            }
+            _ => return args,
+        };
     }
 }
 

@@ -50,6 +50,7 @@ fn an_unknown_type_is_a_reader_unless_policy_names_it() {
     stranger.run("python3 -c 1").exits(126);
     stranger.write("src/a.py", "x").denied("reader");
     stranger.stop(&"A long report. ".repeat(2000)).silent();
+    parent.shell("ls").mentions("--role general");
     fx.policy("[agents.roles]\nrefactorer = \"worker\"\n");
     parent.delegate("b", "refactorer", &task("src/**")).write("src/a.py", "x").silent();
 }

@@ -50,3 +50,15 @@ fn the_parent_hears_of_a_heading_that_nearly_matches() {
     let task = "## Allowed edit surfaces\n- `src/a.py`, `src/b.py`\n## How to test\n- `make test`\n";
     main.launch("a", "worker", task).mentions("## Verification");
 }
+
+#[test]
+fn a_line_that_no_grant_may_have_does_not_stop_a_stock_agent() {
+    let fx = fixture();
+    let task = "## Verification\n- `git stash`\n- `false`\n## Outputs\n- `/tmp/report.md`\n";
+    let agent = parent(&fx, "claude").delegate("a", "general-purpose", task);
+    agent.run("git stash").exits(126);
+    for _ in 0..5 {
+        agent.run("false").exits(1);
+        agent.run("echo 2 >> src/a.py").ok();
+    }
+}

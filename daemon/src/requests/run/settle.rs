@@ -145,6 +145,12 @@ pub fn announce_private(context: &mut RequestContext<'_>, found: &ChangeSet, tre
     if dotenvs.peek().is_some() {
         context.notes.push(format!("{} is private to your grant, and never lands", list(dotenvs)));
     }
+    if !found.reports.is_empty() {
+        let reports = list(&found.reports);
+        context
+            .notes
+            .push(format!("logs and reports outside your surface stay private to your grant: {reports}"));
+    }
     if !unlanded.is_empty() {
         let unlanded = list(unlanded);
         context.notes.push(format!(

@@ -24,8 +24,15 @@ pub(super) fn read(section: Section, item: &str, bulleted: bool) -> Reading<Vec<
             let paths =
                 sentences::paths(item, section).unwrap_or_else(|| name(item).map(|path| vec![path]))?;
             let plain = |path: &str| {
+                // As in `a.py:10-20`. A surface cannot be part of a file.
+                let is_lines = |lines: &str| lines.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
+                let path =
+                    path.rsplit_once(':').filter(|(_, lines)| is_lines(lines)).map_or(path, |found| found.0);
                 path.strip_prefix("./").filter(|rest| !rest.is_empty()).unwrap_or(path).to_owned()
             };
+            if paths.iter().any(|path| path.contains(' ') && looks_like_command(path)) {
+                return Err("it is a command, in a section for paths");
+            }
             paths.into_iter().map(plain).collect()
         }
         Section::Skills | Section::Net => vec![name(item)?.to_owned()],

@@ -160,6 +160,11 @@ fn is_label(line: &str) -> bool {
         && text::indent(line) < 4
 }
 
+/// As in "Verification: `make test`".
+fn is_inline_section((title, rest): (&str, &str)) -> bool {
+    rest.contains('`') && Section::titled(title).is_some()
+}
+
 #[derive(Default)]
 struct Reader {
     task: Task,
@@ -167,6 +172,10 @@ struct Reader {
     seen_specs: HashSet<String>,
     unreported: usize,
     section: Option<Section>,
+    /// The level of the heading that last opened a section, until one as high follows.
+    level: Option<usize>,
+    /// Headings that are worth naming only if the task lacks the section that they may stand for.
+    vague: Vec<(Section, usize, String)>,
     /// The line whose words ("do not touch:") take back the entries after it, and the least indentation of
     /// those entries.
     withheld: Option<(usize, usize)>,
@@ -199,8 +208,7 @@ impl Reader {
                 && line.starts_with(char::is_uppercase)
                 && !line.contains(['.', '/']);
             if let Some(title) = text::heading(line).map(|found| found.1).or(underlined.then_some(line)) {
-                self.open(Section::titled(title));
-                self.name_near_miss((number, line), title);
+                self.heading((number, line), title);
             } else if let Some(section) = label(line) {
                 self.open(Some(section));
             } else if text::is_rule(line) {
@@ -212,11 +220,34 @@ impl Reader {
                 self.warn((number, line), "it continues the item above");
             } else if self.section.is_none() && is_label(line) {
                 self.name_near_miss((number, line), line);
+            } else if self.section.is_none() && line.split_once(':').is_some_and(is_inline_section) {
+                self.warn((number, line), "a section's title must stand on a line of its own");
             } else {
                 self.entry((number, line), next.map_or(0, text::indent));
             }
         }
         self.block(&block);
+        for (section, number, line) in std::mem::take(&mut self.vague) {
+            if section.list(&mut self.task.authority).is_empty() {
+                self.warn_of_heading((number, &line), section);
+            }
+        }
+    }
+
+    fn heading(&mut self, line: Line, title: &str) {
+        let level = text::heading(line.1).map(|found| found.0);
+        self.open(Section::titled(title));
+        if self.section.is_some() {
+            self.level = level;
+            if title.contains('`') {
+                self.warn(line, "an entry must stand on a line of its own, below the heading");
+            }
+        } else if self.level.is_some() && level > self.level {
+            self.warn(line, "a subheading ends the section, so nothing under it counts");
+        } else {
+            self.level = None;
+            self.name_near_miss(line, title);
+        }
     }
 
     fn open(&mut self, section: Option<Section>) {
@@ -225,13 +256,21 @@ impl Reader {
     }
 
     fn name_near_miss(&mut self, line: Line, title: &str) {
-        if let Some((section, known)) = self.section.is_none().then(|| Section::near(title)).flatten() {
+        if let Some(section) = Section::near(title) {
             self.task.hints_at_surface |= section == Section::Surface;
             // Whoever writes this word means a limit, however the rest is spelled.
             self.task.has_surface_section |= text::any_among(&text::words(title), "surface* superficie*");
-            let known = format!("{}{}", known[..1].to_uppercase(), &known[1..]);
-            self.warn(line, &format!("the heading is not exactly `## {known}`, so nothing under it counts"));
+            self.warn_of_heading(line, section);
+        } else if let Some(section) = Section::vaguely(title).filter(|_| self.vague.len() < MAX_WARNINGS) {
+            self.vague.push((section, line.0, line.1.into()));
         }
+    }
+
+    fn warn_of_heading(&mut self, line: Line, section: Section) {
+        self.warn(
+            line,
+            &format!("the heading is not exactly `## {}`, so nothing under it counts", section.title()),
+        );
     }
 
     fn entry(&mut self, line: Line, next_indent: usize) {

@@ -21,7 +21,8 @@ const TITLES: [(Section, &str); 8] = [
         Section::Surface,
         "allowed edit surfaces|allowed edit surface|edit surfaces|edit surface|allowed surfaces|\
          allowed files|allowed paths|allowed edits|allowed edit paths|editable files|files you may edit|\
-         files you can edit|archivos permitidos|rutas permitidas|\
+         files you can edit|files you may modify|files you can modify|files you may change|\
+         archivos permitidos|rutas permitidas|\
          superficies de edicion permitidas|superficie de edicion permitida|superficies de edicion|\
          superficies permitidas",
     ),
@@ -63,22 +64,36 @@ const HINTS: [(Section, &str); 8] = [
     (Section::Net, "network|allowed host*"),
     (Section::Outputs, "allowed output*|generated files|output files"),
 ];
+const VAGUE_HINTS: [(Section, &str); 2] = [
+    (Section::Checks, "verif*|acceptance|success criteria|done|criterios"),
+    (Section::Surface, "files|scope|archivos|alcance"),
+];
 const MAX_HINTED_WORDS: usize = 5;
 
 impl Section {
-    /// The section that an unknown title may have been meant to open, and that section's own title.
-    pub fn near(title: &str) -> Option<(Self, &'static str)> {
+    /// The section that an unknown title may have been meant to open.
+    pub fn near(title: &str) -> Option<Self> {
         let words = text::words(text::split_note(text::unbulleted(title)).0);
         let name = words.join(" ");
         let is_misspelled = |title: &str| title.len() >= 8 && strsim::osa_distance(title, &name) <= 2;
         let misspelled = || TITLES.iter().find(|(_, titles)| titles.split('|').any(is_misspelled));
         let hinted = || HINTS.iter().find(|(_, hints)| text::has_phrase(&words, hints));
-        let is_short = words.len() <= MAX_HINTED_WORDS && name.len() < 100;
-        let section = match is_short {
-            true => misspelled().or_else(hinted)?.0,
-            false => text::has_phrase(&words, "edit surface*").then_some(Self::Surface)?,
-        };
-        Some((section, TITLES.iter().find(|(known, _)| *known == section)?.1.split('|').next()?))
+        match words.len() <= MAX_HINTED_WORDS && name.len() < 100 {
+            true => Some(misspelled().or_else(hinted)?.0),
+            false => text::has_phrase(&words, "edit surface*").then_some(Self::Surface),
+        }
+    }
+
+    /// The section that a title may stand for in a task that has none.
+    pub fn vaguely(title: &str) -> Option<Self> {
+        let words = text::words(title);
+        VAGUE_HINTS.iter().find(|(_, hints)| text::has_phrase(&words, hints)).map(|found| found.0)
+    }
+
+    pub fn title(self) -> String {
+        let titles = TITLES.iter().filter(|(section, _)| *section == self);
+        let title = titles.flat_map(|(_, titles)| titles.split('|')).next().unwrap_or_default();
+        title[..1].to_uppercase() + &title[1..]
     }
 
     pub fn titled(title: &str) -> Option<Self> {

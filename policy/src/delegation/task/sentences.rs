@@ -7,14 +7,25 @@ use super::{Section, prose};
 use crate::delegation::text::{self, among, any_among, looks_like_command};
 use crate::shell::quote;
 
-const EDITING: &str = "create edit modify update add write change extend implement new crea* edita* modifica* \
+const EDITING: &str = "create edit modify update add write change extend implement new test crea* edita* modifica* \
     actualiza* agrega* anad* nuevo nueva nuevos";
 const DELETING: &str = "delete remove rename move elimina* borra* renombra*";
 const RUNNING: &str = "run execute rerun ensure confirm verify check sure ejecut* corre correr asegur*";
 /// These may stand beside the verb.
 const FILLER: &str = "please also then first finally and or you may can must only the a an file files folder directory \
-    test tests make that with by running el la los las archivo archivos de que luego";
-const CONDITIONS: &str = "if unless when si cuando";
+    test tests in make that with by running el la los las archivo archivos de que luego";
+const CONDITIONS: &str = "if unless when once after until later si cuando despues";
+const HARMLESS_CONDITIONS: &str = "done|finish*|if it fails|if they fail|if any*|until it passes|until they pass|after each|after every|after your";
+/// What may follow an order's entries: what the edit is for, where a file goes, or how a command is to end.
+const PURPOSES: &str =
+    "to with for so that which by as accordingly containing exporting covering adding para con que";
+const DESTINATIONS: &str = "to as into a como";
+const OUTCOMES: &str = "pass|passes|succeed*|exits 0|exits with 0|exits cleanly|is clean|is green|are green|works|\
+    reports no|pasa*|pase*";
+
+fn starts_with_any(rest: &str, words: &str) -> bool {
+    is_note(rest) || text::words(rest).first().is_some_and(|first| among(first, words))
+}
 
 /// Splits the order that a line opens with from its first entry. An order has one of `verbs`, and only filler besides.
 fn after_order<'a>(item: &'a str, verbs: &str) -> Option<&'a str> {
@@ -45,6 +56,7 @@ fn after_separator(rest: &str) -> Option<&str> {
 /// The entries that `line` starts with, their notes in parentheses, and the rest of the line.
 fn series<'a>(
     mut line: &'a str,
+    verbs: &str,
     leading: impl Fn(&'a str) -> Option<(&'a str, &'a str)>,
 ) -> Option<(Vec<&'a str>, String, &'a str)> {
     let (mut entries, mut notes) = (Vec::new(), String::new());
@@ -53,7 +65,8 @@ fn series<'a>(
         entries.push(entry);
         let noted = rest.trim_start().strip_prefix('(').and_then(|inside| inside.split_once(')'));
         let (note, after) = noted.unwrap_or(("", rest));
-        match after_separator(after).filter(|next| leading(next).is_some()) {
+        let next = after_separator(after).map(|next| after_order(next, verbs).unwrap_or(next));
+        match next.filter(|next| leading(next).is_some()) {
             Some(next) => line = next,
             None => return Some((entries, notes, rest)),
         }
@@ -77,8 +90,9 @@ fn leading_path(line: &str) -> Option<(&str, &str)> {
 }
 
 pub(super) fn paths(item: &str, section: Section) -> Option<Reading<Vec<&str>>> {
-    let order = after_order(item, if section == Section::Deletions { DELETING } else { EDITING });
-    let (paths, notes, rest) = series(order.unwrap_or(item), leading_path)?;
+    let verbs = if section == Section::Deletions { DELETING } else { EDITING };
+    let order = after_order(item, verbs);
+    let (paths, notes, rest) = series(order.unwrap_or(item), verbs, leading_path)?;
     if order.is_none() && paths.len() < 2 {
         return None;
     }
@@ -86,10 +100,9 @@ pub(super) fn paths(item: &str, section: Section) -> Option<Reading<Vec<&str>>> 
     let names_another =
         || rest.split_whitespace().any(|word| looks_like_path(word.trim_matches(['`', '.', ','])));
     let is_clear = match order {
-        Some(_) => {
-            paths.iter().all(|path| looks_like_path(path))
-                && (section == Section::Deletions || is_note(rest) || !names_another())
-        }
+        Some(_) if !paths.iter().all(|path| looks_like_path(path)) => false,
+        Some(_) if section == Section::Deletions => starts_with_any(rest, DESTINATIONS),
+        Some(_) => is_note(rest) || starts_with_any(rest, PURPOSES) && !names_another(),
         None => is_note(rest),
     };
     let is_odd = |path: &&str| path.starts_with('!') || path.contains('\\');
@@ -104,7 +117,7 @@ pub(super) fn paths(item: &str, section: Section) -> Option<Reading<Vec<&str>>> 
 
 pub(super) fn commands(item: &str, section: Section) -> Option<Reading<Vec<String>>> {
     let order = after_order(item, RUNNING);
-    let (commands, notes, rest) = series(order.unwrap_or(item), text::leading_span)?;
+    let (commands, notes, rest) = series(order.unwrap_or(item), RUNNING, text::leading_span)?;
     // "Check `src/a.py`" and "Make sure `add()` works" name no command.
     let says_run = any_among(
         &text::words(&item[..item.len() - order.unwrap_or(item).len()]),
@@ -114,7 +127,12 @@ pub(super) fn commands(item: &str, section: Section) -> Option<Reading<Vec<Strin
     if !is_list || !says_run && !commands.iter().all(|command| looks_like_command(command)) {
         return None;
     }
-    let place = ["in ", "from ", "inside ", "en ", "desde "]
+    // "Ensure `make reset` is left alone" asks for no run.
+    let start = &text::words(rest)[..];
+    if !says_run && !is_note(rest) && !text::has_phrase(&start[..start.len().min(3)], OUTCOMES) {
+        return None;
+    }
+    let place = ["in the ", "from the ", "(from ", "(in ", "in ", "from ", "inside ", "en ", "desde "]
         .iter()
         .find_map(|word| rest.trim_start().strip_prefix(word));
     let (dir, rest) =
@@ -122,7 +140,7 @@ pub(super) fn commands(item: &str, section: Section) -> Option<Reading<Vec<Strin
     let is_taken_back = |note: &str| {
         prose::forbids_running(note)
             || any_among(&text::words(note), CONDITIONS)
-                && !text::words(note).iter().any(|word| word == "done")
+                && !text::has_phrase(&text::words(note), HARMLESS_CONDITIONS)
             || section == Section::Allow && prose::restricts(note)
     };
     Some(if is_taken_back(&notes) || is_taken_back(rest) {

@@ -111,6 +111,10 @@ fn prose_is_named_and_grants_nothing() {
         "- Never create `a.py`",
         "- Read `a.py`",
         "- Delete `a.py`",
+        "- Edit `a.py`, `b.py` stays as it is",
+        "- Edit `a.py` after asking me",
+        "- Update `a.py` later, in another task",
+        "- `make test`",
         "- !migrations/",
         "- ~~migrations/~~",
         "> migrations/",
@@ -147,6 +151,7 @@ fn prose_is_no_command() {
         "```\n# no ejecutar\nmake deploy\n```",
         "- Run `make deploy` only if I say so",
         "- Never run `make deploy`",
+        "- Make sure `make deploy` is left alone",
         "- Run `make a` or `make deploy`",
         "- Check `src/a.py` for typos",
         "  and then\n      make deploy",
@@ -208,6 +213,7 @@ fn a_line_may_hold_several_paths_or_an_order() {
         "a.py, b/c.py",
         "`a.py` (new) and `./b/c.py` - the handler",
         "Create `a.py` and `b/c.py`",
+        "Create `a.py` and update `b/c.py:10-20`",
         "**Modify:** `a.py`; `b/c.py`.",
         "Update a.py and b/c.py to export the handler",
         "Crea los archivos `a.py` y `b/c.py`",
@@ -219,7 +225,7 @@ fn a_line_may_hold_several_paths_or_an_order() {
             "{line}"
         );
     }
-    let task = read("## Allowed deletions\n- old/\n- Rename `a.py` to `b.py`\n");
+    let task = read("## Allowed deletions\n- old/\n- Rename `a.py` to `b.py`\n- Remove `c.py` imports\n");
     assert_eq!(task.authority.deletions, ["old/", "a.py"]);
 }
 
@@ -229,6 +235,8 @@ fn a_check_may_stand_in_an_order() {
         ("Run `mytool -x` and make sure it is clean", &["mytool -x"][..]),
         ("Then run `make a`, then `make b`; both must pass.", &["make a", "make b"]),
         ("Make sure `npm test` passes with no warnings", &["npm test"]),
+        ("Run `make a`, then run `make b`; if it fails, fix it", &["make a", "make b"]),
+        ("Run `make a` in the `web` directory", &["cd web && make a"]),
         ("`make a` and `make b`", &["make a", "make b"]),
         ("Run `pytest` in `my api/` and check that `test_a` passes", &["cd 'my api/' && pytest"]),
     ] {
@@ -245,6 +253,8 @@ fn a_heading_that_nearly_matches_is_named_and_grants_nothing() {
         ("**How to test:**", "## Verification"),
         ("### Files to modify", "## Allowed edit surfaces"),
         ("## Files to delete", "## Allowed deletions"),
+        ("## Acceptance criteria", "## Verification"),
+        ("## Files in scope", "## Allowed edit surfaces"),
         ("## Network access", "## Network"),
     ] {
         let task = read(&format!("{heading}\n- `make test`\n"));
@@ -258,4 +268,17 @@ fn a_heading_that_nearly_matches_is_named_and_grants_nothing() {
         read("# Make the export's tests run on every platform\n## Context\n## Goal\n").warnings,
         [""; 0]
     );
+}
+
+#[test]
+fn an_entry_that_stands_in_the_wrong_place_is_named() {
+    for text in [
+        "## Checks\n### Backend\n- `make a`\n",
+        "## Verification: run `make a`\n",
+        "Verification: `make a`\n",
+    ] {
+        let task = read(text);
+        assert!(task.authority.checks.is_empty() && task.warnings.len() == 1, "{text}: {task:?}");
+    }
+    assert_eq!(read("## Acceptance criteria\n## Checks\n- `make a`\n").warnings, [""; 0]);
 }

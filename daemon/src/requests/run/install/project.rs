@@ -13,6 +13,7 @@ use crate::requests::context::RequestContext;
 const DIR_OPTIONS: [&str; 6] = ["--prefix", "-C", "--dir", "--cwd", "--directory", "--project"];
 /// Words that a workspace's member follows, by its name or its directory.
 const MEMBER_OPTIONS: [&str; 7] = ["-w", "--workspace", "workspace", "-F", "--filter", "-p", "--package"];
+const TARGET_OPTIONS: [&str; 2] = ["-t", "--target"];
 /// Bounds on the search for a workspace's members.
 const MAX_DIRS: usize = 5000;
 const MAX_DEPTH: usize = 4;
@@ -21,6 +22,8 @@ pub struct Project<'a> {
     context: &'a RequestContext<'a>,
     manager: &'a Manager,
     words: &'a [String],
+    /// The whole request.
+    text: &'a str,
     /// `None` if the installer keeps none, as pip does.
     lock: Option<&'a str>,
     /// It installs for the user, and not into the project.
@@ -38,6 +41,7 @@ impl<'a> Project<'a> {
         manager: &'a Manager,
         program: &str,
         install: &'a Install,
+        text: &'a str,
     ) -> Self {
         let words = &install.words[..];
         let has = |wanted: &[&str]| words[1..].iter().any(|word| wanted.contains(&&word[..]));
@@ -48,8 +52,17 @@ impl<'a> Project<'a> {
         let inside = |path: &Path| RelPath::within(context.root(), path).unwrap_or_default();
         let cwd = inside(&install.cwd.join(values(words, &DIR_OPTIONS).next().unwrap_or_default()));
         let lock = lock.filter(|lock| !lock.is_empty() && !has(&["pip"]));
-        let mut project =
-            Self { context, manager, words, lock, is_global, package: cwd.clone(), top: cwd.clone(), cwd };
+        let mut project = Self {
+            context,
+            manager,
+            words,
+            text,
+            lock,
+            is_global,
+            package: cwd.clone(),
+            top: cwd.clone(),
+            cwd,
+        };
 
         let upward = |dir: &RelPath| std::iter::successors(Some(dir.clone()), RelPath::folder);
         project.package =
@@ -140,26 +153,51 @@ impl<'a> Project<'a> {
         files
     }
 
+    fn is_python(&self) -> bool {
+        self.manager.installs.first().is_some_and(|usual| usual == ".venv")
+    }
+
+    fn virtualenv(&self) -> Option<RelPath> {
+        let active = self.context.compiled.env.iter().filter(|(name, _)| name == "VIRTUAL_ENV");
+        let active = active.filter_map(|(_, dir)| RelPath::within(self.context.root(), dir.as_ref()));
+        let beside = self.context.snapshot.root.children(&self.top).unwrap_or_default();
+        // The request may make the one that it uses.
+        let used = self.text.split_whitespace().filter_map(|word| word.rsplit_once("/bin/"));
+        let mut used = used.filter(|(_, program)| {
+            ["activate", "pip", "python"].iter().any(|name| program.starts_with(name))
+        });
+        let root = self.context.root();
+        used.find_map(|(dir, _)| {
+            RelPath::within(root, &root.join(&self.cwd).join(dir)).filter(|_| !dir.starts_with(['~', '$']))
+        })
+        .or_else(|| active.chain(beside).find(|dir| self.exists(&dir.child("pyvenv.cfg"))))
+        .filter(|dir| self.is_python() && !dir.is_root())
+    }
+
+    /// Whether it is pip, which makes no virtualenv of its own, and has nowhere in the workspace to install.
+    pub fn lacks_virtualenv(&self) -> bool {
+        let has_target = values(self.words, &TARGET_OPTIONS).next().is_some();
+        self.is_python()
+            && self.lock.is_none()
+            && !self.is_global
+            && !has_target
+            && self.virtualenv().is_none()
+    }
+
     /// As entries of `--output`.
     pub fn install_dirs(&self) -> Vec<String> {
         let Some(usual) = self.manager.installs.first().filter(|_| !self.is_global) else {
             return Vec::new();
         };
         let root = self.context.root();
-        let target = values(self.words, &["-t", "--target"]).next().map(|dir| root.join(&self.cwd).join(dir));
-        let virtualenv = || {
-            let active = self.context.compiled.env.iter().filter(|(name, _)| name == "VIRTUAL_ENV");
-            let active = active.filter_map(|(_, dir)| RelPath::within(root, dir.as_ref()));
-            let beside = self.context.snapshot.root.children(&self.top).unwrap_or_default();
-            active.chain(beside).find(|dir| usual == ".venv" && self.exists(&dir.child("pyvenv.cfg")))
-        };
+        let target = values(self.words, &TARGET_OPTIONS).next().map(|dir| root.join(&self.cwd).join(dir));
         let known = || {
             let mut dirs = self.manager.installs.iter().filter_map(|name| RelPath::new(self.top.join(name)));
             dirs.clone().find(|dir| self.exists(dir)).or_else(|| dirs.next())
         };
         let own = match target {
             Some(target) => RelPath::within(root, &target).filter(|dir| !dir.is_root()),
-            None => virtualenv().or_else(known),
+            None => self.virtualenv().or_else(known),
         };
         let mut entries = Vec::from_iter(own.map(|dir| format!("{}/", Surface::literal(&dir))));
         let mut siblings = BTreeMap::<_, Vec<_>>::new();
