@@ -141,8 +141,11 @@ fn a_project_policy_stays_trusted_until_it_is_edited() {
     let fx = stopped();
     let token = fact(&fx, "token");
     fx.run(&token, "python3 -V").ok().lacks("not trusted");
+    let is_in_force = || fx.portero(&["policy", "show"]).ok().stdout.contains("\"python3 -V\"");
+    assert!(is_in_force());
     fx.write("portero.toml", fx.read("portero.toml") + "# edited\n");
     fx.run(&token, "python3 -V").says("not trusted");
+    assert!(!is_in_force());
 }
 
 #[test]

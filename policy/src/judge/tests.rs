@@ -59,6 +59,13 @@ fn each_case_gets_its_decision() {
         if refusal.as_ref().map_or("allowed", |refusal| &refusal.rule) != expected {
             wrong.push(format!("{line}\n    expected {expected}, got {refusal:?}"));
         }
+        if let Some(Refusal { next: Next::Amend(offer), .. }) = &refusal {
+            let mut wider = authority.clone();
+            wider.widen((**offer).clone());
+            wrong.extend(
+                judged(&wider, &text).refusal.map(|still| format!("{line}\n    {offer:?} leaves {still:?}")),
+            );
+        }
         let is_liftable =
             matches!(expected, "unauthorized" | "dynamic" | "install") && authority.role == "worker";
         if is_liftable && !matches!(refusal, Some(Refusal { next: Next::Amend(_), .. })) {
