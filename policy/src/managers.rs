@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::programs::{base_name, unversioned};
+
 static MANAGERS: LazyLock<Vec<Manager>> = LazyLock::new(|| {
     let text = include_str!("../builtin/managers.toml");
     toml::from_str::<BTreeMap<String, _>>(text)
@@ -38,7 +40,7 @@ pub struct Manager {
 
 /// The entry for the program at `path`, and its name there. A version at the end, as in `pip3.12`, is ignored.
 pub fn find(path: &str) -> Option<(&'static Manager, &str)> {
-    let name = crate::programs::base_name(path).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let name = unversioned(base_name(path));
     let knows = |manager: &&Manager| {
         manager.programs.contains_key(name) || manager.runners.iter().any(|own| own == name)
     };

@@ -23,7 +23,6 @@ pub struct Policy {
     steering: PathSet,
     by_products: PathSet,
     reports: PathSet,
-    packages: PathSet,
     build_caches: PathSet,
     tests: PathSet,
 }
@@ -71,7 +70,6 @@ impl Policy {
             steering: PathSet::new(&settings.paths.steering),
             by_products: PathSet::new(&settings.paths.by_products),
             reports: PathSet::new(&settings.paths.reports),
-            packages: PathSet::new(&settings.secrets.packages),
             build_caches: PathSet::new(&settings.paths.build_caches),
             tests: PathSet::new(&settings.paths.tests),
             entries,
@@ -158,11 +156,6 @@ impl Policy {
     /// Whether `path` is a log or a report, or lies in a directory of them.
     pub fn is_report(&self, path: &RelPath, is_dir: bool) -> bool {
         self.reports.contains(path, is_dir)
-    }
-
-    /// Whether `path` lies among installed packages.
-    pub fn is_in_packages(&self, path: &RelPath) -> bool {
-        self.packages.contains(path, false)
     }
 
     pub fn is_build_cache(&self, path: &RelPath) -> bool {

@@ -2,6 +2,9 @@
 //!
 //! The caller's folder is the agent's, and paths are absolute. The answer is a [`Decision`] in `Done::data`.
 
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -170,6 +173,17 @@ impl Home {
     /// Where warnings wait for the next event of the parent in `session`.
     pub fn mailbox(&self, session: &str) -> PathBuf {
         self.state.join(format!("agents/{}.warnings", &blake3::hash(session.as_bytes()).to_hex()[..32]))
+    }
+
+    /// Adds `text` to what waits for the parent in `session`.
+    pub fn leave_warning(&self, session: &str, text: &str) -> io::Result<()> {
+        let mailbox = self.mailbox(session);
+        DirBuilder::new().recursive(true).mode(0o700).create(mailbox.with_file_name(""))?;
+        File::options()
+            .create(true)
+            .append(true)
+            .open(mailbox)?
+            .write_all(format!("portero: {text}\n").as_bytes())
     }
 
     /// Where the shim finds the token of a subagent's grant, which thus stays out of transcripts and `ps`.

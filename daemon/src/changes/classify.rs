@@ -321,7 +321,8 @@ impl<'a> Classifier<'a> {
             return Ok(None);
         }
         // Packages ship their authors' editor tasks and agents' instructions, which must not hold up an install.
-        let is_shipped = self.rules.policy.is_in_packages(path) && self.rules.policy.is_steering(path);
+        let is_shipped =
+            self.rules.policy.secrets().is_in_packages(path) && self.rules.policy.is_steering(path);
         let stays = if is_shipped && !self.rules.surface.literals_covering(path).contains(path) {
             true
         } else if self.rules.is_protected(path, (!is_dir).then(|| self.tree.join(path)).as_deref()) {
@@ -369,7 +370,5 @@ fn names_ignored(ignores: &mut Ignores<'_>, entry: &String) -> bool {
     let anchors = Surface::new(std::slice::from_ref(entry)).map(|alone| alone.anchors()).unwrap_or_default();
     let spelled = RelPath::new(entry).filter(|path| path.name() != "*" && path.name() != "**");
     spelled.is_some_and(|path| ignores.is_ignored(&path, false))
-        || anchors
-            .iter()
-            .any(|anchor| ignores.is_ignored(anchor, true) && !ignores.is_tracked(anchor).unwrap_or(true))
+        || anchors.iter().any(|anchor| ignores.is_ignored_and_untracked(anchor, true))
 }

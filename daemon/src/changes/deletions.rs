@@ -31,7 +31,7 @@ pub(super) fn object_to_deletions(
     let (mut objections, mut ignores) = (Vec::new(), rules.ignores());
     for change in changes.iter().filter(|change| deletes(change)) {
         let (path, is_dir) = (&change.path, change.old.is_dir());
-        let is_ignored = ignores.is_ignored(path, is_dir) && !ignores.is_tracked(path).unwrap_or(true);
+        let is_ignored = ignores.is_ignored_and_untracked(path, is_dir);
         let may_go = provenance.is_own(change)
             || rules.deletions.covers(path)
             // An installer clears out what it installed before.

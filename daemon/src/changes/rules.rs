@@ -87,10 +87,8 @@ impl<'a> Rules<'a> {
     /// Whether `path` is an ignored journal of a database among `all`, whose verdict then stands for both.
     pub(super) fn follows_database(&self, path: &RelPath, all: &[PathChange]) -> bool {
         let database = super::journals::database_of(path).and_then(|database| change_at(all, &database));
-        database.is_some_and(|database| !database.old.is_dir() && !database.new.is_dir()) && {
-            let mut ignores = self.ignores();
-            ignores.is_ignored(path, false) && !ignores.is_tracked(path).unwrap_or(true)
-        }
+        database.is_some_and(|database| !database.old.is_dir() && !database.new.is_dir())
+            && self.ignores().is_ignored_and_untracked(path, false)
     }
 
     /// Judges `change`, one of `all`, whose files are in `tree`. Whether it may delete is decided apart.

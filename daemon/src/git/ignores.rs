@@ -56,6 +56,11 @@ impl<'a> Ignores<'a> {
         matches.next().is_some_and(|found| !found.pattern.is_negative())
     }
 
+    /// Whether `path` is ignored, and known not to be tracked.
+    pub fn is_ignored_and_untracked(&mut self, path: &RelPath, is_dir: bool) -> bool {
+        self.is_ignored(path, is_dir) && !self.is_tracked(path).unwrap_or(true)
+    }
+
     /// Whether git tracks `path`, or anything beneath it.
     pub fn is_tracked(&mut self, path: &RelPath) -> io::Result<bool> {
         let scope = self.scope(&path.folder().unwrap_or_default());

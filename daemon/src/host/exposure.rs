@@ -35,7 +35,7 @@ const NEVER_GUESSED: &[&str] = &[
     "/{home,media,mnt,root,run,srv,tmp,var,var/lib,var/tmp}",
 ];
 /// The sandbox has its own.
-const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+pub const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// Bounds the walk of a credential store.
 const MOST_CREDENTIAL_FILES: usize = 10_000;
 

@@ -11,7 +11,7 @@ mod tests;
 mod toolchains;
 
 pub use environment::environment;
-pub use exposure::{credential_files, exposure};
+pub use exposure::{KERNEL_FOLDERS, credential_files, exposure};
 pub use linked::linked_dirs;
 pub use opened::opened_dirs;
 use portero_policy::Tier;

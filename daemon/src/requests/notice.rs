@@ -9,7 +9,7 @@ use crate::words::excerpt;
 
 /// The request's own answer does not depend on this, so a failure is only logged.
 pub fn tell_parent(gate: &Gate, session: &str, text: &str) {
-    let left = gate.store.leave_message(&gate.home.mailbox(session), text);
+    let left = gate.home.leave_warning(session, text);
     left.unwrap_or_else(|error| tracing::warn!("cannot leave a message for the parent: {error}"));
 }
 

@@ -23,8 +23,11 @@ pub fn approve(gate: &Gate, id: &str) -> Result<Done> {
     amend::widen(gate, &grant, &offer, None, entry)?;
     let notes = shared_with_others(gate, &grant, &offer)?;
     let done = amend::follow_up(gate, grant, &offer, 0, notes)?;
-    let text =
-        format!("approved {id}: {}\n{}the subagent can now repeat it\n", shown_flags(&offer), done.text);
+    let text = format!(
+        "approved {id}: {}\n{}the subagent can now repeat it\n",
+        shown_flags(&offer.flags()),
+        done.text
+    );
     Ok(Done { text, ..done })
 }
 
@@ -32,7 +35,7 @@ pub fn decline(gate: &Gate, id: &str) -> Result<Done> {
     let (grant, offer) = find(gate, id)?;
     gate.record(Entry { id: Some(id.into()), ..grant.entry(Kind::Decline) })?;
     grant.remember(&Event::Declined { id: id.into(), at: clock::now_ms() })?;
-    Ok(Done::text(format!("declined {id}: {} goes on without {}\n", grant.id, shown_flags(&offer))))
+    Ok(Done::text(format!("declined {id}: {} goes on without {}\n", grant.id, shown_flags(&offer.flags()))))
 }
 
 /// A note for each other open grant whose surface overlaps `more`.

@@ -99,13 +99,13 @@ impl From<Objection> for Denial {
 }
 
 /// An amendment as it is shown: without secret values, and safe to print.
-pub fn shown_flags(offer: &Authority) -> String {
-    visible(&portero_ledger::redact(&shell::join(&offer.flags())))
+pub fn shown_flags(flags: &[String]) -> String {
+    visible(&portero_ledger::redact(&shell::join(flags)))
 }
 
 /// The parent's choices. `id` is the refused request's, if it is on the record.
 pub fn teach_offer(offer: &Authority, id: Option<&str>, context: &RequestContext<'_>) -> String {
-    let (grant, flags) = (&context.grant, shown_flags(offer));
+    let (grant, flags) = (&context.grant, shown_flags(&offer.flags()));
     let is_shared = |surface: Surface| {
         let others = context.gate.grants.open_beside(grant);
         others.iter().any(|other| surface.overlap(&other.compiled().surface).is_some())

@@ -3,11 +3,12 @@
 use std::fmt::Write;
 
 use portero_policy::delegation::history::waiting_offers;
-use portero_policy::{shell, visible};
+use portero_policy::visible;
 use portero_protocol::{Caller, DeniedStatus, Done, GrantStatus, HeldStatus, Status};
 use portero_store::Hold;
 use portero_tree::summaries;
 
+use super::refusal::shown_flags;
 use super::{close, edits, target};
 use crate::changes::log;
 use crate::error::{Context, Result};
@@ -115,7 +116,7 @@ fn describe(status: &Status) -> String {
         for DeniedStatus { id, rule, command, offer, .. } in
             status.denied.iter().filter(|one| one.grant == grant.id)
         {
-            let flags = visible(&portero_ledger::redact(&shell::join(offer)));
+            let flags = shown_flags(offer);
             let _ =
                 writeln!(text, "  denied {id} (rule {rule}): {}\n    asks for: {flags}", excerpt(command));
         }

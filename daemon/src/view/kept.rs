@@ -117,20 +117,20 @@ impl Kept {
         let journals = changed.paths.iter().filter_map(|path| Some((path, database_of(path)?)));
         let written: BTreeSet<_> =
             journals.filter(|(path, _)| self.is_filled(path, workspace)).map(|(_, of)| of).collect();
-        let has_new_version = |database: &RelPath| match workspace.lstat(database) {
-            _ if written.contains(database) => true,
-            _ if !changed.unknown && !changed.paths.contains(database) => false,
-            Ok(Some((_, meta))) => changed_at(&meta) >= self.since,
-            _ => changed.paths.contains(database),
+        let has_new_version = |database: &RelPath| {
+            let is_touched = changed.paths.contains(database);
+            let is_newer = || match workspace.lstat(database) {
+                Ok(Some((_, meta))) => changed_at(&meta) >= self.since,
+                _ => is_touched,
+            };
+            written.contains(database) || (is_touched || changed.unknown) && is_newer()
         };
         let is_outdated = |path: &RelPath, top: &Top| {
             if written.contains(path) || database_of(path).is_some_and(|database| has_new_version(&database))
             {
                 return true;
             }
-            let mut inside =
-                changed.paths.range::<RelPath, _>(path..).take_while(|next| next.starts_with(path));
-            if inside.any(|touched| self.has_changed(touched, path, top, workspace)) {
+            if changed.within(path).any(|touched| self.has_changed(touched, path, top, workspace)) {
                 return true;
             }
             if !changed.unknown && !changed.is_above(path) {

@@ -46,7 +46,12 @@ impl Changed {
 
     /// Whether `path` or something beneath it changed.
     pub fn reaches_into(&self, path: &RelPath) -> bool {
-        self.paths.range::<RelPath, _>(path..).next().is_some_and(|next| next.starts_with(path))
+        self.within(path).next().is_some()
+    }
+
+    /// The changed paths at or beneath `path`.
+    pub fn within(&self, path: &RelPath) -> impl Iterator<Item = &RelPath> {
+        self.paths.range::<RelPath, _>(path..).take_while(move |next| next.starts_with(path))
     }
 
     /// Whether a folder above `path` was made, removed or replaced.

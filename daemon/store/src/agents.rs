@@ -1,15 +1,12 @@
 //! Launches, the ties between subagents and their grants, and edits that a runtime's tool is making.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Write;
-use std::path::Path;
 
 use portero_ledger::Entry;
 use portero_policy::RelPath;
 use portero_policy::delegation::history;
 use portero_protocol::agent::{Intent, Launch};
-use portero_tree::{ContentId, Node, PathChange, change_at, disk};
+use portero_tree::{ContentId, Node, PathChange, change_at};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
@@ -174,13 +171,6 @@ impl Store {
     /// The subagent that works under `grant`.
     pub fn binding_of(&self, grant: GrantId) -> Result<Option<Binding>> {
         Ok(self.database.records("SELECT data FROM bindings WHERE grant_id = ?", [grant])?.pop())
-    }
-
-    /// Adds a line to a file that the hook hands to a parent.
-    pub fn leave_message(&self, mailbox: &Path, text: &str) -> Result<()> {
-        disk::private_dir(&mailbox.with_file_name(""))?;
-        let mut file = File::options().create(true).append(true).open(mailbox)?;
-        Ok(file.write_all(format!("portero: {text}\n").as_bytes())?)
     }
 
     pub fn save_edit(&self, grant: GrantId, key: &str, edit: &PendingEdit) -> Result<()> {

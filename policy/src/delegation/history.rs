@@ -23,7 +23,7 @@ pub enum Event {
     Amended { id: String, at: u64, corrections: u32, changes: Vec<Change> },
     /// The parent took back everything that had landed.
     Undone { id: String, at: u64 },
-    /// The grant's files changed outside a request of its own: they were reverted, one operation was undone, or a part of a
+    /// The grant's files changed outside a request of its own: one operation was undone, or a part of a
     /// landing could not be taken back.
     Adjusted { id: String, at: u64, changes: Vec<Change> },
 }

@@ -73,7 +73,7 @@ pub(super) fn shortened(text: &str) -> String {
 }
 
 impl Judge<'_> {
-    fn steering(&self) -> impl Iterator<Item = &super::scope::Variable> {
+    pub(super) fn steering(&self) -> impl Iterator<Item = &super::scope::Variable> {
         self.scope.variables.iter().filter(|variable| variable.steers != Steers::Nothing)
     }
 
@@ -118,7 +118,7 @@ impl Judge<'_> {
 
     /// Only a reader can be given another role.
     fn another_role(&self) -> Next {
-        if self.authority.role == READER { general_role() } else { Next::AskParent }
+        if self.authority.role == READER { general_role(self.policy) } else { Next::AskParent }
     }
 
     pub(super) fn refuse_by_rule(&mut self, rule: &Rule, args: &[Arg], is_liftable: bool) {
@@ -147,7 +147,7 @@ impl Judge<'_> {
             (_, Some(reason)) => reason.clone(),
             (_, None) => "The policy forbids it.".into(),
         };
-        let next = match self.deletion_offer(args).filter(|_| id == DELETE) {
+        let next = match (id == DELETE).then(|| self.deletion_offer(args)).flatten() {
             Some(offer) => Next::Amend(offer.into()),
             None if id == DELETE && self.only_deletes_scratch(args) => Next::Rephrase,
             None if id == DELETE || rule.text.decision == Decision::Authorize => self.another_role(),

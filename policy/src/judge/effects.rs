@@ -63,10 +63,13 @@ impl Judge<'_> {
             .then(|| Authority { deletions: paths.iter().map(entry).collect(), ..Authority::default() })
     }
 
+    fn names_scratch(&self, arg: &Arg) -> bool {
+        self.resolve(arg).is_some_and(|path| self.is_scratch(&path))
+    }
+
     pub(super) fn only_deletes_scratch(&self, args: &[Arg]) -> bool {
-        let is_scratch = |&at: &usize| self.resolve(&args[at]).is_some_and(|path| self.is_scratch(&path));
         let operands = Call::new(args).operands;
-        !operands.is_empty() && operands.iter().all(is_scratch)
+        !operands.is_empty() && operands.iter().all(|&at| self.names_scratch(&args[at]))
     }
 
     /// Whether the repository that git would change lies in the private scratch space. A push leaves it.
@@ -93,10 +96,8 @@ impl Judge<'_> {
 
     /// Whether all that an editing command writes is in the scratch space, as with `tee /tmp/log`.
     pub(super) fn only_writes_scratch(&self, call: &Call) -> bool {
-        let is_scratch = |&at: &usize| {
-            call.args[at].text.starts_with(">(")
-                || self.resolve(&call.args[at]).is_some_and(|path| self.is_scratch(&path))
-        };
+        let is_scratch =
+            |&at: &usize| call.args[at].text.starts_with(">(") || self.names_scratch(&call.args[at]);
         if call.program.writes_last {
             call.operands.last().is_some_and(is_scratch) && !call.has(|name| call.program.valued.has(name))
         } else {

@@ -21,6 +21,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use offer::general_role;
 use serde::{Deserialize, Serialize};
 pub(crate) use validate::command_entry;
 pub use validate::validate;

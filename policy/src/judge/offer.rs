@@ -2,7 +2,7 @@
 
 use super::walk::Judge;
 use super::{Judgement, Next, Place, judge_once};
-use crate::programs::{self, Call, Steers};
+use crate::programs::{self, Call};
 use crate::shell::arg::Arg;
 use crate::shell::{self, quote};
 use crate::{Authority, GENERAL, Policy, acts_on_terminal};
@@ -22,7 +22,6 @@ pub(super) fn complete(
 ) {
     let Some(refusal) = &mut judgement.refusal else { return };
     let Next::Amend(mut offer) = std::mem::replace(&mut refusal.next, Next::AskParent) else { return };
-    offer.whole_workspace = policy.role(&offer.role).is_ok_and(|role| role.whole_workspace);
     for _ in 0..MAX_ROUNDS {
         let mut wider = authority.clone();
         wider.widen((*offer).clone());
@@ -38,8 +37,9 @@ pub(super) fn complete(
 }
 
 /// What a reader needs in order to do more than inspect.
-pub(super) fn general_role() -> Next {
-    Next::Amend(Authority { role: GENERAL.into(), ..Authority::default() }.into())
+pub fn general_role(policy: &Policy) -> Next {
+    let whole_workspace = policy.role(GENERAL).is_ok_and(|role| role.whole_workspace);
+    Next::Amend(Authority { role: GENERAL.into(), whole_workspace, ..Authority::default() }.into())
 }
 
 /// A word of a pattern that matches `text`. One that could not be printed and typed back is a wildcard.
@@ -55,16 +55,14 @@ fn word(text: &str) -> String {
 impl Judge<'_> {
     /// An `--allow` pattern for `args`: the program and what it is to do, or with `is_exact` every word.
     pub(super) fn pattern_for(&self, args: &[Arg], is_exact: bool) -> String {
-        let steering: Vec<_> =
-            self.scope.variables.iter().filter(|each| each.steers != Steers::Nothing).collect();
         let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let is_spelled_out = args[0].is_known() && !args[0].is_glob && word(&args[0].text) != "*";
-        if !is_spelled_out || !steering.iter().all(|variable| is_name(&variable.name)) {
+        if !is_spelled_out || !self.steering().all(|variable| is_name(&variable.name)) {
             return "*".into();
         }
         let kept = if is_exact { args.len() } else { stem_length(args) }.min(MAX_WORDS);
         let mut words: Vec<_> =
-            steering.iter().map(|each| format!("{}={}", each.name, word(&each.value))).collect();
+            self.steering().map(|each| format!("{}={}", each.name, word(&each.value))).collect();
         words.push(shell::join(std::slice::from_ref(&args[0].text)));
         words.extend(
             args[1..kept].iter().map(|arg| if arg.is_known() { word(&arg.text) } else { "*".into() }),

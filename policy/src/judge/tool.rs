@@ -77,7 +77,7 @@ fn tool_name(written: &str) -> &str {
         Some((dir, _)) if is_local(dir) => base_name(written),
         _ => written,
     };
-    match name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
+    match programs::unversioned(name) {
         "python" => "python",
         "py.test" => "pytest",
         _ => name,

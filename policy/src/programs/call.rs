@@ -31,8 +31,7 @@ impl<'a> Call<'a> {
     /// Reads `args` as the most specific entry of the table says: `git grep` before `git`.
     pub fn new(args: &'a [Arg]) -> Self {
         let name = args.first().map_or("", |name| base_name(&name.text));
-        let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        let mut key = if TABLE.get(name).is_some() { name } else { unversioned }.to_owned();
+        let mut key = if TABLE.get(name).is_some() { name } else { super::unversioned(name) }.to_owned();
         let Some(mut program) = TABLE.get(&key) else { return Self::read(args, &TABLE.other, 1, false) };
         let mut start = 1;
         while let Some(&at) = Self::read(args, program, start, true).operands.first() {

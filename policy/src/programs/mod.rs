@@ -76,6 +76,11 @@ pub(crate) fn is_common_subcommand(word: &str) -> bool {
     TABLE.verbs.has(word)
 }
 
+/// A program's name without the version at its end, as in `pip3.12`.
+pub(crate) fn unversioned(name: &str) -> &str {
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+}
+
 /// How many of `args` are the program and its subcommand, with the name after a `run`.
 pub(crate) fn subcommand_length(args: &[Arg]) -> usize {
     if !TABLE.with_subcommands.has(base_name(&args[0].text)) {

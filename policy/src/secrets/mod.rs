@@ -206,6 +206,11 @@ impl SecretRules {
         [path.clone()].into_iter().chain(other_spellings(path)).find(|name| self.is_dotenv(name))
     }
 
+    /// Whether `path` lies among installed packages.
+    pub fn is_in_packages(&self, path: &RelPath) -> bool {
+        self.merged.packages.contains(path, false)
+    }
+
     /// Whether programs load a file of this name as a dotenv file, which they do with no backup of one.
     pub fn is_dotenv(&self, path: &RelPath) -> bool {
         self.merged.dotenv_names.contains(path, path.name().as_bytes())

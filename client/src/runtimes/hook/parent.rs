@@ -1,9 +1,6 @@
 //! The parent's events. Only those about a launch reach the daemon.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::fs;
 
 use portero_protocol::agent::{Decision, Event};
 
@@ -26,7 +23,7 @@ pub fn answer(hook: &Hook) -> Result<Reply, String> {
         _ => Reply::Silence,
     };
     Ok(match reply {
-        Reply::Silence if matches!(hook.runtime, Runtime::Claude | Runtime::Codex) => deliver_warnings(hook),
+        Reply::Silence if !is_plugin(hook) => deliver_warnings(hook),
         reply => reply,
     })
 }
@@ -63,40 +60,35 @@ fn after_launch(hook: &Hook) -> Result<Reply, String> {
     hook.ask(event).map(|_| Reply::Silence)
 }
 
-/// Where warnings wait for the parent's next event. Looking there costs it one failed system call.
-fn mailbox(hook: &Hook) -> Option<PathBuf> {
-    Some(connect::home().ok()?.mailbox(&hook.payload.session_id))
+/// A plugin can add text to a subagent's report, and cannot speak to the parent otherwise. With hooks it is the reverse.
+fn is_plugin(hook: &Hook) -> bool {
+    matches!(hook.runtime, Runtime::Opencode | Runtime::Pi)
 }
 
-/// Tells the parent about a handoff. A plugin adds the text to the report; a stop hook has no such way.
+/// Tells the parent about a handoff.
 pub fn warn(hook: &Hook, text: &str) -> Reply {
-    let text = format!("portero: {text}");
-    if let (Runtime::Claude | Runtime::Codex, Some(path)) = (hook.runtime, mailbox(hook)) {
+    if !is_plugin(hook)
+        && let Ok(home) = connect::home()
+    {
         // If this fails, the person still gets the message.
-        let _ = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(path.with_file_name(""))
-            .and_then(|()| File::options().create(true).append(true).open(&path))
-            .and_then(|mut file| file.write_all(format!("{text}\n").as_bytes()));
+        let _ = home.leave_warning(&hook.payload.session_id, text);
     }
-    Reply::Message(text)
+    Reply::Message(format!("portero: {text}"))
 }
 
-/// The plugins cannot speak to a parent by themselves, so what waits for it goes with a subagent's report.
+/// Under a plugin, what waits for the parent goes with a subagent's report.
 pub fn add_to_report(hook: &Hook, reply: Reply) -> Reply {
     match reply {
-        _ if matches!(hook.runtime, Runtime::Claude | Runtime::Codex) || hook.event() != "SubagentStop" => {
-            reply
-        }
+        _ if !is_plugin(hook) || hook.event() != "SubagentStop" => reply,
         Reply::Silence => take_warnings(hook).map_or(Reply::Silence, Reply::Message),
         Reply::Message(text) => Reply::Message(take_warnings(hook).unwrap_or_default() + &text),
         _ => reply,
     }
 }
 
+/// When none waits, this costs one failed system call.
 fn take_warnings(hook: &Hook) -> Option<String> {
-    let path = mailbox(hook)?;
+    let path = connect::home().ok()?.mailbox(&hook.payload.session_id);
     // Parallel hooks race for the file, and the rename has one winner.
     let taken = path.with_extension(std::process::id().to_string());
     fs::rename(path, &taken).ok()?;
@@ -106,11 +98,10 @@ fn take_warnings(hook: &Hook) -> Option<String> {
 }
 
 fn deliver_warnings(hook: &Hook) -> Reply {
-    let take = || take_warnings(hook);
     let reply = match hook.event() {
-        "Stop" => take().map(Reply::Continue),
+        "Stop" => take_warnings(hook).map(Reply::Continue),
         event @ ("PreToolUse" | "PostToolUse" | "UserPromptSubmit") => {
-            take().map(|text| Reply::Context { event: event.into(), text })
+            take_warnings(hook).map(|text| Reply::Context { event: event.into(), text })
         }
         _ => None,
     };

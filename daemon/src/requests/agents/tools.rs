@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use portero_ledger::Entry;
 use portero_policy::delegation::doc;
 use portero_policy::settings::UnknownTools;
-use portero_policy::{
-    Authority, GENERAL, Next, READER, RelPath, Runs, Verdict, Wildcard, Writes, decode, visible,
-};
+use portero_policy::{Next, READER, RelPath, Runs, Verdict, Wildcard, Writes, decode, general_role, visible};
 use portero_protocol::agent::{Decision, Intent, Purpose};
 use portero_protocol::{ErrorKind, Search, Tool};
 use portero_tree::{Node, Objection, PathChange, disk};
@@ -233,9 +231,7 @@ fn refuse_edit(context: &RequestContext, objections: Vec<Objection>) -> Denial {
         }
     }
     if first.rule == "role" && context.compiled.authority().role == READER {
-        let whole_workspace = context.policy.role(GENERAL).is_ok_and(|role| role.whole_workspace);
-        first.next =
-            Next::Amend(Authority { role: GENERAL.into(), whole_workspace, ..Authority::default() }.into());
+        first.next = general_role(&context.policy);
     }
     first
 }

@@ -6,10 +6,12 @@ use portero_policy::delegation::history::CheckRun;
 use portero_protocol::{Confines, text_of};
 use portero_sandbox::Sandbox;
 
+use crate::host::KERNEL_FOLDERS;
+
 pub fn of(sandbox: &Sandbox, checks: &[CheckRun]) -> Confines {
     let (spec, texts) = (sandbox.spec(), |paths: &[PathBuf]| paths.iter().map(text_of).collect::<Vec<_>>());
     let exposure = &spec.exposure;
-    let own = [spec.workspace.clone(), "/dev".into(), "/proc".into(), "/sys".into()];
+    let own = [&[spec.workspace.clone()][..], &KERNEL_FOLDERS.map(PathBuf::from)].concat();
     Confines {
         shown: [&own[..], &exposure.readable, &exposure.caches, &exposure.configs].map(texts).concat(),
         credentials: texts(&exposure.hidden),

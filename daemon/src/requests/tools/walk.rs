@@ -144,8 +144,7 @@ impl Walk<'_> {
         }
         // An index that cannot be read is no reason to miss a tracked file.
         let is_ignored = self.obeys_ignores
-            && ignores.is_ignored(&entry.path, entry.kind == FileType::Directory)
-            && !ignores.is_tracked(&entry.path).unwrap_or(true);
+            && ignores.is_ignored_and_untracked(&entry.path, entry.kind == FileType::Directory);
         if is_ignored {
             self.skipped.store(true, Ordering::Relaxed);
         }

@@ -1,5 +1,6 @@
 //! The files and directories that an installer would write.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
@@ -33,6 +34,7 @@ pub struct Project<'a> {
     package: RelPath,
     /// Where the lock file lies.
     pub top: RelPath,
+    members: OnceCell<Vec<RelPath>>,
 }
 
 impl<'a> Project<'a> {
@@ -61,6 +63,7 @@ impl<'a> Project<'a> {
             is_global,
             package: cwd.clone(),
             top: cwd.clone(),
+            members: OnceCell::new(),
             cwd,
         };
 
@@ -104,6 +107,10 @@ impl<'a> Project<'a> {
 
     /// The packages beneath the top, if that is a workspace's.
     fn members(&self) -> Vec<RelPath> {
+        self.members.get_or_init(|| self.find_members()).clone()
+    }
+
+    fn find_members(&self) -> Vec<RelPath> {
         let (root, mut ignores) = (&self.context.snapshot.root, self.context.rules().ignores());
         let mut waiting = VecDeque::from_iter(self.is_workspace(&self.top).then(|| (self.top.clone(), 0)));
         let (mut members, mut seen) = (Vec::new(), 0);
@@ -158,6 +165,9 @@ impl<'a> Project<'a> {
     }
 
     fn virtualenv(&self) -> Option<RelPath> {
+        if !self.is_python() {
+            return None;
+        }
         let active = self.context.compiled.env.iter().filter(|(name, _)| name == "VIRTUAL_ENV");
         let active = active.filter_map(|(_, dir)| RelPath::within(self.context.root(), dir.as_ref()));
         let beside = self.context.snapshot.root.children(&self.top).unwrap_or_default();
@@ -171,7 +181,7 @@ impl<'a> Project<'a> {
             RelPath::within(root, &root.join(&self.cwd).join(dir)).filter(|_| !dir.starts_with(['~', '$']))
         })
         .or_else(|| active.chain(beside).find(|dir| self.exists(&dir.child("pyvenv.cfg"))))
-        .filter(|dir| self.is_python() && !dir.is_root())
+        .filter(|dir| !dir.is_root())
     }
 
     /// Whether it is pip, which makes no virtualenv of its own, and has nowhere in the workspace to install.
