@@ -47,12 +47,21 @@ fn a_denial_that_was_declined_or_offers_nothing_cannot_be_approved() {
 #[test]
 fn an_offer_keeps_no_password() {
     let fx = fixture();
-    let token = fx.grant(&["--role", "worker", "--surface", "src"]);
-    let command = "alembic -x password=hunter2hunter2 upgrade head";
-    let id = fx.run(&token, command).denied("migrate").lacks("hunter2").id();
-    fx.portero(&["status", "--json"]).ok().lacks("hunter2");
-    fx.portero(&["approve", &id]).ok().lacks("hunter2");
-    assert_eq!(fx.run(&token, command).report["verdict"], "ran");
+    for setting in [
+        "password=hunter2hunter2",
+        "'a b password=hunter2hunter2'",
+        "'password=hunter2hunter2 a b'",
+        "\"it's password=hunter2hunter2 here\"",
+        "'password=hunter2hunter2' -x 'a token=hunter2hunter2'",
+    ] {
+        let token = fx.grant(&["--role", "worker", "--check", "true"]);
+        let command = format!("alembic -x {setting} upgrade head");
+        let id = fx.run(&token, &command).denied("migrate").lacks("hunter2").id();
+        fx.portero(&["status", "--json"]).ok().lacks("hunter2");
+        fx.portero(&["approve", &id]).ok().lacks("hunter2");
+        assert_eq!(fx.run(&token, &command).report["verdict"], "ran", "{command}");
+        fx.run(&token, "alembic downgrade base").denied("migrate");
+    }
 }
 
 #[test]

@@ -66,19 +66,27 @@ impl From<Refusal> for Denial {
     }
 }
 
-/// An offer is stored and printed, so a wildcard stands for each word that holds a secret.
+/// An offer is stored and printed, so a wildcard stands for the words from its first secret to its last.
 fn without_secrets(pattern: &str) -> String {
     let redacted = portero_ledger::redact(pattern);
-    let (own, shown): (Vec<_>, Vec<_>) = (pattern.split(' ').collect(), redacted.split(' ').collect());
-    let same = own.iter().zip(&shown).take_while(|(own, shown)| own == shown).count();
-    if same == own.len() {
+    if redacted == pattern {
         return pattern.into();
     }
-    let same_at_end =
-        own.iter().rev().zip(shown.iter().rev()).take_while(|(own, shown)| own == shown).count();
-    let masked = [&own[..same], &["**"], &own[own.len() - same_at_end..]].concat().join(" ");
-    // The secret may have been part of a quoted word.
-    if shell::simple_commands(&masked).is_some() { masked } else { pattern.into() }
+    let words = shell::split_quoted(pattern);
+    let (mut hidden, mut rest) = (0..words.len(), &*redacted);
+    while let Some(after) =
+        words[hidden.clone()].first().and_then(|word| rest.strip_prefix(word)?.strip_prefix(' '))
+    {
+        rest = after;
+        hidden.start += 1;
+    }
+    while let Some(before) =
+        words[hidden.clone()].last().and_then(|word| rest.strip_suffix(word)?.strip_suffix(' '))
+    {
+        rest = before;
+        hidden.end -= 1;
+    }
+    [&words[..hidden.start], &["**"], &words[hidden.end..]].concat().join(" ")
 }
 
 impl From<Objection> for Denial {

@@ -59,6 +59,17 @@ pub fn join(words: &[String]) -> String {
     quoted.collect::<Vec<_>>().join(" ")
 }
 
+/// The words of a text that [`join`] made, each still in its quotes.
+pub fn split_quoted(text: &str) -> Vec<&str> {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let is_boundary = |c| {
+        is_quoted ^= c == '\'' && !is_escaped;
+        is_escaped = c == '\\' && !is_quoted;
+        c == ' ' && !is_quoted
+    };
+    text.split(is_boundary).collect()
+}
+
 /// The words of a text that is one simple command, with no variable, redirection or expansion.
 pub fn words(text: &str) -> Option<Vec<String>> {
     let list = parse_alone(text).ok()?;
