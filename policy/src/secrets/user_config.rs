@@ -33,7 +33,8 @@ pub fn user_config(path: &Path, content: &[u8]) -> Vec<u8> {
     let (name, text) =
         (path.file_name().unwrap_or_default().to_string_lossy(), String::from_utf8_lossy(content));
     let name = name.trim_start_matches('.');
-    let is_mise = name == "mise.toml" || path.ancestors().skip(1).take(2).any(|dir| dir.ends_with("mise"));
+    let is_in_mise = path.ancestors().skip(1).take(2).any(|dir| dir.ends_with("mise"));
+    let is_mise = name == "mise.toml" || (is_in_mise && name.ends_with(".toml"));
     let kept = if content.contains(&0) {
         // UTF-16, in which no credential would be recognized.
         String::new()
@@ -132,6 +133,12 @@ mod tests {
         let text =
             "org.gradle.jvmargs=-Xmx2g\nmaps=S3\\\norg.gradle.S3\norg.gradle.project.a=S3\nkotlin.token=S3\n";
         assert_eq!(shown("gradle.properties", text), "org.gradle.jvmargs=-Xmx2g\n");
+    }
+
+    #[test]
+    fn a_project_named_mise_keeps_its_git_configuration() {
+        let text = "[core]\n\tbare = false\n[remote \"origin\"]\n\turl = https://git.example/mise\n";
+        assert_eq!(shown("src/mise/.git/config", text), text);
     }
 
     #[test]
