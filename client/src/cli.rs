@@ -7,7 +7,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::commands::{audit, daemon, doctor, manual, parent, policy};
 use crate::failure::Failure;
 use crate::runtimes::{hook, init};
-use crate::shim;
+use crate::{mcp, shim};
 
 /// Holds coding subagents to their role.
 ///
@@ -40,6 +40,8 @@ enum Command {
     Revert(parent::RevertArgs),
     /// Say how a command would be judged, and run nothing
     Explain(shim::tools::ExplainArgs),
+    /// Serve one grant's tools to an MCP client, on stdio
+    Mcp(mcp::Args),
     /// List grants, and what waits for a decision
     Status(parent::StatusArgs),
     /// Show what a grant or a request has landed, or what a held request would
@@ -76,11 +78,12 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
     match Cli::parse_from(args).command {
         Command::Grant(args) => parent::grant(args),
         Command::Run(args) => shim::run(args),
-        Command::Read(args) => shim::tools::read(args),
-        Command::Grep(args) => shim::tools::grep(args),
-        Command::Glob(args) => shim::tools::glob(args),
+        Command::Read(args) => shim::tools::read(args).print(),
+        Command::Grep(args) => shim::tools::grep(args).print(),
+        Command::Glob(args) => shim::tools::glob(args).print(),
         Command::Revert(args) => parent::revert(args),
         Command::Explain(args) => shim::tools::explain(args),
+        Command::Mcp(args) => mcp::run(args),
         Command::Status(args) => parent::status(args),
         Command::Diff(args) => parent::diff(args),
         Command::Approve(args) => parent::approve(args),

@@ -14,6 +14,7 @@ use portero_protocol::{Caller, Connection, Done, Envelope, Home, Reply, Request,
 
 use crate::failure::Failure;
 use crate::output::say;
+use crate::program;
 
 /// How long a daemon may take to recover and listen, or to leave.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -169,14 +170,15 @@ fn start(home: &Home) -> Result<(), Failure> {
         let _ = fs::remove_file(home.log());
     }
     let log = File::options().create(true).append(true).mode(0o600).open(home.log()).map_err(failed)?;
-    let mut child = Command::new(env::current_exe().map_err(failed)?)
+    let program = program::main().map_err(failed)?;
+    let mut child = Command::new(&program)
         .args(["daemon", "--detached"])
         .env_remove("PORTERO_GRANT")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(log)
         .spawn()
-        .map_err(failed)?;
+        .map_err(|error| Failure::gate(format!("cannot start the daemon {}: {error}", program.display())))?;
     // The daemon closes its stdout once it listens. Anything written before that is why it cannot.
     let mut complaint = String::new();
     if let Some(mut stdout) = child.stdout.take() {

@@ -54,6 +54,10 @@ pub struct GrantFlags {
 }
 
 impl GrantFlags {
+    pub fn task_is_stdin(&self) -> bool {
+        self.task.as_deref().is_some_and(|task| ["-", "/dev/stdin"].map(Path::new).contains(&task))
+    }
+
     pub fn into_spec(self) -> Result<Box<GrantSpec>, Failure> {
         Ok(Box::new(GrantSpec {
             task: self.task.map(|path| read_text(&path, "task")).transpose()?,

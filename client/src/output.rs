@@ -6,11 +6,15 @@ use portero_protocol::Done;
 
 use crate::failure::Failure;
 
-/// Writes to stderr. Lines that are not indented get the program's name.
+/// Writes to stderr.
 pub fn say(message: &str) {
+    let _ = io::stderr().write_all(attributed(message).as_bytes());
+}
+
+/// Lines that are not indented get the program's name.
+pub fn attributed(message: &str) -> String {
     let prefix = |line: &str| if line.starts_with(' ') { "" } else { "portero: " };
-    let text: String = message.lines().map(|line| format!("{}{line}\n", prefix(line))).collect();
-    let _ = io::stderr().write_all(text.as_bytes());
+    message.lines().map(|line| format!("{}{line}\n", prefix(line))).collect()
 }
 
 /// Writes to stdout. A reader that has left is no error.

@@ -33,4 +33,5 @@ mod requests;
 
 mod server;
 
+pub use exec::editor;
 pub use server::{Stopped, serve};

@@ -15,6 +15,7 @@ mod path_set;
 mod pattern;
 mod policy;
 mod programs;
+mod relocations;
 mod role;
 mod rules;
 mod secrets;
@@ -28,6 +29,7 @@ pub use judge::{CheckSite, Install, Judged, Judgement, Next, Place, Refusal, gen
 pub use outcome::{Change, ChangeKind, Tier, Verdict};
 pub use path::{RelPath, acts_on_terminal, decode, encode, visible};
 pub use policy::Policy;
+pub use relocations::RELOCATIONS;
 pub use role::{GENERAL, HandoffKind, READER, Role, Runs, UnknownRole, Writes};
 pub use rules::Decision;
 pub use secrets::{

@@ -19,7 +19,7 @@ pub struct Role {
     pub writes: Writes,
     /// Where its task names no surface, it has the workspace, less the surfaces of open grants.
     pub whole_workspace: bool,
-    /// The tools under `tools.external` are left to the runtime's own permissions.
+    /// Web and MCP tools, and those under `tools.external`, are left to the runtime's own permissions.
     pub external_tools: bool,
     /// It reads the feature document past `## Log`.
     pub reads_log: bool,

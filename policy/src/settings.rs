@@ -69,6 +69,8 @@ sections! {
         pub readable: Vec<String>,
         /// Host folders that each grant may write to, in a private view.
         pub caches: Vec<String>,
+        /// Host folders of skills. Read tools reach them all, and commands the skills that a task names.
+        pub skills: Vec<String>,
         /// Host globs that stay hidden, even inside a readable folder.
         pub credentials: Vec<String>,
         /// Workspace paths that never land, whatever the surface.
@@ -178,7 +180,7 @@ sections! {
         pub allow: Vec<String>,
         /// Tools that subagents may not call.
         pub deny: Vec<String>,
-        /// Web and MCP tools, which some roles leave to the runtime's own permissions.
+        /// More web and MCP tools, which some roles leave to the runtime's own permissions.
         pub external: Vec<String>,
         /// What happens to any other tool.
         pub unknown: UnknownTools,
@@ -217,6 +219,13 @@ pub enum Mode {
     Strict,
     /// Workers and verifiers run anything that no rule stops, and are judged by its effect.
     Relaxed,
+}
+
+impl Agents {
+    /// The role of an agent type, else of the one that it stands for. `None` if policy knows neither.
+    pub fn known_role(&self, name: &str, canonical: Option<&str>) -> Option<&str> {
+        self.roles.get(name).or_else(|| self.roles.get(canonical?)).map(String::as_str)
+    }
 }
 
 impl Limits {

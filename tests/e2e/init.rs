@@ -30,16 +30,18 @@ fn it_can_be_previewed_run_twice_and_removed_without_a_trace() {
         let init = |flags: &[&str]| fx.portero(&[&["init", runtime], scope, flags].concat()).ok();
         let files =
             |root| Vec::from_iter(snapshot(root).into_iter().filter(|(path, _)| root.join(path).is_file()));
-        let (before, untouched) = (files(target), snapshot(other));
+        let (before, untouched) = (files(target), files(other));
 
         init(&["--dry-run"]).prints("would create").prints("## Allowed edit surfaces");
         assert_eq!(files(target), before);
         init(&[]).prints("portero-explorer").prints("portero-worker").prints("portero-verifier");
         let installed = snapshot(target);
         init(&[]).prints("nothing to change");
-        assert_eq!((snapshot(target), snapshot(other)), (installed, untouched));
+        assert_eq!(snapshot(target), installed);
+        // Pi reads a project's extensions only at its top, so the user's folder gets one too.
+        assert_eq!(files(other) == untouched, (runtime, scope) != ("pi", &[]));
         init(&["--remove"]).prints("removed");
-        assert_eq!(files(target), before);
+        assert_eq!((files(target), files(other)), (before, untouched));
     }
 }
 
@@ -127,22 +129,54 @@ fn it_says_what_still_keeps_the_gate_out_of_the_path() {
     fx.write(".claude/settings.local.json", r#"{"disableAllHooks": true, "sandbox": {"enabled": true}}"#);
     fx.portero(&["init", "claude"]).ok().says("disableAllHooks").says("sandbox.excludedCommands");
     fx.portero(&["init", "codex"]).ok().says("/hooks").says("trust the project");
-    fx.portero(&["init", "pi"]).ok().says("not trusted");
-    fx.write(fx.home.join(".pi/agent/trust.json"), json!({fx.root.to_str().unwrap(): true}).to_string());
-    fx.portero(&["init", "pi"]).ok().lacks("still to do");
 }
 
 #[test]
-fn doctor_sees_a_lost_binary_and_a_lost_hook() {
+fn it_ends_with_what_each_agent_will_be_allowed_and_offers_a_role_to_those_that_edit() {
+    let markdown = |head: &str| format!("---\ndescription: Does this: and that\n{head}\n---\nBody.\n");
+    for (runtime, editor, reader) in [
+        ("claude", markdown("name: fixer"), markdown("name: critic\ntools: Read, Grep")),
+        ("codex", "name = 'fixer'".into(), "name = 'critic'\nsandbox_mode = 'read-only'".into()),
+        ("opencode", markdown("mode: subagent"), markdown("permission:\n  edit: deny")),
+        (
+            "pi",
+            markdown("name: fixer\ntools:\n  - edit"),
+            markdown("name: critic\nexcludeTools: edit, write"),
+        ),
+    ] {
+        let (fx, extension) = (fixture(), if runtime == "codex" { "toml" } else { "md" });
+        fx.write(format!(".{runtime}/agents/fixer.{extension}"), editor)
+            .write(format!(".{runtime}/agents/critic.{extension}"), reader);
+        let role_of = |text: &str, name: &str| {
+            text.lines()
+                .find_map(|line| line.strip_prefix(&format!("  {name} "))?.split_whitespace().next())
+                .unwrap()
+                .to_owned()
+        };
+        let offer = format!("portero init {runtime} --agent fixer=general\n");
+        let said = fx.portero(&["init", runtime]).ok().prints(&offer).stdout;
+        assert_eq!(
+            ["critic", "fixer", "portero-worker"].map(|name| role_of(&said, name)),
+            ["reader", "reader", "worker"]
+        );
+        fx.portero(&["init", runtime, "--agent", "fixer=genral"]).exits(2).says("did you mean");
+        let said = fx.portero(&Vec::from_iter(offer.split_whitespace().skip(1))).ok().lacks("--agent").stdout;
+        assert_eq!(["critic", "fixer"].map(|name| role_of(&said, name)), ["reader", "general"]);
+    }
+}
+
+#[test]
+fn pis_user_extension_keeps_the_projects_that_remain() {
     let fx = fixture();
-    let doctor = || fx.portero(&["doctor"]);
-    fx.portero(&["init", "claude"]).ok();
-    doctor().prints("attached in");
-    let installed = fx.read(".claude/settings.json");
-    fx.write(".claude/settings.json", installed.replace(fx.binary.to_str().unwrap(), "/moved/portero"));
-    doctor().prints("/moved/portero").lacks("attached in");
-    fx.portero(&["init", "claude"]).ok();
-    assert_eq!(fx.read(".claude/settings.json"), installed);
-    fx.write(".claude/settings.json", installed.replace("SubagentStop", "Notification"));
-    doctor().prints("SubagentStop").lacks("attached in");
+    let (file, project) = (fx.home.join(".pi/agent/extensions/portero.ts"), json!(fx.project).to_string());
+    for (flags, expected) in [
+        (&[][..], format!("[{project}]")),
+        (&["--user"], format!("[\"/\",{project}]")),
+        (&["--user", "--remove"], format!("[{project}]")),
+    ] {
+        fx.portero(&[&["init", "pi"], flags].concat()).ok();
+        assert!(fx.read(&file).contains(&format!("const PROJECTS: string[] = {expected};")), "{flags:?}");
+    }
+    fx.portero(&["init", "pi", "--remove"]).ok();
+    assert!(!file.exists());
 }

@@ -1,5 +1,6 @@
 //! End-to-end tests of the built binary. `PORTERO_TIER` picks the tier that they run on.
 
+mod attachment;
 mod audit;
 mod beside;
 mod binary;
@@ -21,6 +22,7 @@ mod judge;
 mod kernels;
 mod landing;
 mod like_bash;
+mod mcp;
 mod migration;
 mod model;
 mod native_edits;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -135,12 +135,7 @@ impl Fixture {
 
     /// Portero with `input` on its stdin.
     pub fn feed(&self, args: &[&str], input: impl AsRef<[u8]>) -> Outcome {
-        let mut child = piped(&mut self.command(args));
-        let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref());
-        std::thread::scope(|scope| {
-            scope.spawn(move || stdin.write_all(input));
-            child.wait_with_output().unwrap().into()
-        })
+        Outcome::fed(&mut self.command(args), input)
     }
 
     /// Makes a grant and gives its token.

@@ -1,7 +1,8 @@
 //! A finished process, with assertions that show all of it when they fail.
 
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Output;
+use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 
@@ -26,6 +27,17 @@ impl From<Output> for Outcome {
 }
 
 impl Outcome {
+    /// Runs `command` with `input` on its stdin.
+    pub fn fed(command: &mut Command, input: impl AsRef<[u8]>) -> Self {
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref());
+        std::thread::scope(|scope| {
+            scope.spawn(move || stdin.write_all(input));
+            child.wait_with_output().unwrap().into()
+        })
+    }
+
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{self:#?}");

@@ -89,6 +89,12 @@ pub struct RevertArgs {
     grant: Option<String>,
 }
 
+impl RevertArgs {
+    pub fn into_request(self) -> Request {
+        Request::Revert { grant: self.grant, paths: self.paths.iter().map(text_of).collect() }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct AmendArgs {
     #[command(flatten)]
@@ -107,6 +113,12 @@ pub struct HandoffArgs {
     /// A grant's token, id or name [default: PORTERO_GRANT, else the workspace's]
     #[arg(long, value_name = "TOKEN-OR-ID", global = true)]
     grant: Option<String>,
+}
+
+impl HandoffArgs {
+    pub fn into_draft_request(self) -> Request {
+        Request::Handoff { grant: self.grant, text: None }
+    }
 }
 
 #[derive(clap::Subcommand)]
@@ -171,10 +183,7 @@ pub fn handoff(args: HandoffArgs) -> Result<u8, Failure> {
 }
 
 pub fn revert(args: RevertArgs) -> Result<u8, Failure> {
-    ask_as_either(args.grant, false, |grant| Request::Revert {
-        grant,
-        paths: args.paths.iter().map(text_of).collect(),
-    })
+    ask_as_either(args.grant, false, |grant| RevertArgs { grant, paths: args.paths }.into_request())
 }
 
 /// For a request that a subagent makes with its token, and a parent with any name of the grant.

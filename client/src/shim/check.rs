@@ -1,7 +1,6 @@
 //! `portero __check RESULTS SITE TEXT`: runs one check inside the sandbox, and tells the daemon how it
 //! ended. The daemon puts this in the check's place, so that no pipe or `|| true` hides the exit code.
 
-use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -15,44 +14,21 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::stdio;
 
+use super::kept::Kept;
 use super::streams::write_all;
 use crate::failure::Failure;
-
-const HEAD: usize = 16 << 10;
-const TAIL: usize = 48 << 10;
-
-/// The start and the end of the output.
-#[derive(Default)]
-struct Kept {
-    head: Vec<u8>,
-    tail: VecDeque<u8>,
-    truncated: bool,
-}
-
-impl Kept {
-    fn add(&mut self, bytes: &[u8]) {
-        let (head, rest) = bytes.split_at(bytes.len().min(HEAD - self.head.len()));
-        self.head.extend(head);
-        self.tail.extend(rest);
-        if self.tail.len() > TAIL {
-            self.tail.drain(..self.tail.len() - TAIL);
-            self.truncated = true;
-        }
-    }
-}
 
 /// `RESULTS` is the number of the descriptor that takes the result, as one line of JSON.
 pub fn run(args: &[OsString]) -> Result<u8, Failure> {
     let [results, site, text] = args else { return Err(Failure::usage("__check is the daemon's own")) };
     let failed = |error: io::Error| Failure::gate(format!("cannot watch the check: {error}"));
-    let (code, mut kept) = watch(results, text).map_err(failed)?;
-    kept.head.extend(kept.truncated.then_some(b'\n'));
-    kept.head.extend(kept.tail);
+    let (code, kept) = watch(results, text).map_err(failed)?;
+    let truncated = kept.left_out > 0;
     let result = serde_json::json!({
         "site": site.to_string_lossy(),
         "exit_code": code,
-        "output": String::from_utf8_lossy(&kept.head),
-        "truncated": kept.truncated,
+        "output": String::from_utf8_lossy(&kept.join("\n")),
+        "truncated": truncated,
     });
     let path = std::path::Path::new("/proc/self/fd").join(results);
     let file = std::fs::File::options().append(true).open(path).map_err(failed)?;

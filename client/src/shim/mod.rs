@@ -1,7 +1,8 @@
 //! The shim: sends a command to the daemon and behaves like the shell that would have run it.
 
 pub mod check;
-mod diagnose;
+pub mod diagnose;
+pub mod kept;
 mod streams;
 pub mod tools;
 
@@ -39,6 +40,22 @@ pub struct RunArgs {
     access: AccessFlags,
 }
 
+impl RunArgs {
+    fn mode(&self) -> Mode {
+        match (self.on_baseline, self.compare) {
+            (true, _) => Mode::Baseline,
+            (_, true) => Mode::Compare,
+            _ => Mode::Current,
+        }
+    }
+
+    pub fn into_request(self) -> Result<Request, Failure> {
+        let mode = self.mode();
+        let (_, grant) = self.access.resolve()?;
+        Ok(Request::Run(Run { grant, command: self.command.into(), timeout_ms: self.timeout, mode }))
+    }
+}
+
 #[derive(clap::Args, Default)]
 #[group(required = true, multiple = false)]
 struct CommandArgs {
@@ -60,10 +77,12 @@ impl From<CommandArgs> for Command {
 }
 
 fn milliseconds(seconds: &str) -> Result<u64, &'static str> {
-    match seconds.parse::<f64>() {
-        Ok(seconds) if seconds > 0.0 && seconds.is_finite() => Ok((seconds * 1000.0).ceil() as u64),
-        _ => Err("a timeout is a number of seconds above zero"),
-    }
+    to_milliseconds(seconds.parse().unwrap_or(f64::NAN))
+}
+
+pub fn to_milliseconds(seconds: f64) -> Result<u64, &'static str> {
+    let milliseconds = (seconds > 0.0 && seconds.is_finite()).then(|| (seconds * 1000.0).ceil() as u64);
+    milliseconds.ok_or("a timeout is a number of seconds above zero")
 }
 
 /// Serves `-c SCRIPT` and `run --grant TOKEN -c SCRIPT` without building the whole command line's parser. That is
@@ -79,7 +98,10 @@ pub fn shortcut(
         _ => (ambient_token(), as_a_shell(args)?),
     };
     let token = grant.as_deref().filter(|grant| is_token(grant));
-    if let Some(words) = script.to_str().zip(token).and_then(|(script, token)| own_command(script, token)) {
+    if let Some((dir, words)) =
+        script.to_str().zip(token).and_then(|(script, token)| own_command(script, token))
+        && std::env::set_current_dir(dir).is_ok()
+    {
         return Some(parse(words.into_iter().map(Into::into).collect()));
     }
     Some(run(RunArgs {
@@ -89,11 +111,12 @@ pub fn shortcut(
     }))
 }
 
-/// A lone `portero` command of the few that are a subagent's own, with its token put in. A `cd` before it is done here.
+/// A lone `portero` command of the few that are a subagent's own, with its token put in, and the directory of a
+/// `cd` before it.
 ///
 /// They run outside the sandbox, so none may name a file for this process to open. A second `--grant`, or a
 /// grant flag, is a usage error: the text cannot pick another authority.
-fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
+pub fn own_command(script: &str, token: &str) -> Option<(String, Vec<String>)> {
     let script = script.contains("portero").then(|| script.trim_end().trim_end_matches(" 2>&1"))?;
     let (dir, script) = match script.split_once("&&").and_then(|(cd, rest)| Some((shell::words(cd)?, rest))) {
         Some((cd, rest)) if cd.len() == 2 && cd[0] == "cd" => (cd[1].clone(), rest),
@@ -113,8 +136,7 @@ fn own_command(script: &str, token: &str) -> Option<Vec<String>> {
         _ => return None,
     };
     words.insert(1 + verbs, format!("--grant={token}"));
-    std::env::set_current_dir(dir).ok()?;
-    Some(words)
+    Some((dir, words))
 }
 
 /// The script that a shell's command line stands for: `-c` among other options, the text, `$0` and arguments.
@@ -154,19 +176,20 @@ fn socket_for(access: &Access) -> Socket {
     }
 }
 
-pub fn run(args: RunArgs) -> Result<u8, Failure> {
-    let (mut caller, grant) = args.access.resolve()?;
+/// Reading the umask means setting it, so no other thread may be making files.
+pub fn umask() -> u32 {
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
     rustix::process::umask(umask);
-    caller.umask = Some(umask.bits());
+    umask.bits()
+}
+
+pub fn run(args: RunArgs) -> Result<u8, Failure> {
+    let mode = args.mode();
+    let (mut caller, grant) = args.access.resolve()?;
+    caller.umask = Some(umask());
     let unwritable = |error| Failure::usage(format!("cannot write the report: {error}"));
     // Opened first, so that a wrong path is found before anything has run.
     let report_file = args.report.map(File::create).transpose().map_err(unwritable)?;
-    let mode = match (args.on_baseline, args.compare) {
-        (true, _) => Mode::Baseline,
-        (_, true) => Mode::Compare,
-        _ => Mode::Current,
-    };
     let socket = socket_for(&grant);
     let request = Request::Run(Run { grant, command: args.command.into(), timeout_ms: args.timeout, mode });
 

@@ -65,11 +65,11 @@ pub struct ExplainArgs {
     access: AccessFlags,
 }
 
-pub fn read(args: ReadArgs) -> Result<u8, Failure> {
-    use_tool(args.access, Tool::Read { path: text_of(args.path), offset: args.offset, limit: args.limit })
+pub fn read(args: ReadArgs) -> ToolUse {
+    ToolUse(args.access, Tool::Read { path: text_of(args.path), offset: args.offset, limit: args.limit })
 }
 
-pub fn grep(args: GrepArgs) -> Result<u8, Failure> {
+pub fn grep(args: GrepArgs) -> ToolUse {
     let search = Search {
         pattern: args.pattern,
         path: args.path.map(text_of),
@@ -78,19 +78,33 @@ pub fn grep(args: GrepArgs) -> Result<u8, Failure> {
         files: args.files_with_matches,
         context: args.context,
         glob: args.glob,
+        ..Search::default()
     };
-    use_tool(args.access, Tool::Grep(search))
+    ToolUse(args.access, Tool::Grep(search))
 }
 
-pub fn glob(args: GlobArgs) -> Result<u8, Failure> {
-    use_tool(args.access, Tool::Glob { pattern: args.pattern })
+pub fn glob(args: GlobArgs) -> ToolUse {
+    ToolUse(args.access, Tool::Glob { pattern: args.pattern })
 }
 
-fn use_tool(access: AccessFlags, tool: Tool) -> Result<u8, Failure> {
-    let (caller, grant) = access.resolve()?;
-    let socket = socket_for(&grant);
-    let envelope = Envelope::new(caller, Request::Tool { grant, tool });
-    show(connect::exchange(socket, &envelope, &[rustix::stdio::stdout()], |daemon| daemon.receive())?, false)
+#[must_use]
+pub struct ToolUse(AccessFlags, Tool);
+
+impl ToolUse {
+    pub fn into_request(self) -> Result<Request, Failure> {
+        Ok(Request::Tool { grant: self.0.resolve()?.1, tool: self.1 })
+    }
+
+    pub fn print(self) -> Result<u8, Failure> {
+        let Self(access, tool) = self;
+        let (caller, grant) = access.resolve()?;
+        let socket = socket_for(&grant);
+        let envelope = Envelope::new(caller, Request::Tool { grant, tool });
+        show(
+            connect::exchange(socket, &envelope, &[rustix::stdio::stdout()], |daemon| daemon.receive())?,
+            false,
+        )
+    }
 }
 
 pub fn explain(args: ExplainArgs) -> Result<u8, Failure> {

@@ -13,6 +13,7 @@ use crate::{Home, Search};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AgentRequest {
+    /// Keeps one runtime's ids apart from another's, and goes on the record. No decision depends on it.
     pub runtime: String,
     /// The parent's session.
     pub session: String,
@@ -24,6 +25,13 @@ pub struct AgentRequest {
 pub enum Event {
     /// The parent is about to start a subagent.
     Launch(Launch),
+    /// The parent wants to start an agent where no gate is in its path, and the person is asked.
+    UngatedLaunch {
+        agent_type: String,
+        reason: String,
+    },
+    /// This session works as an agent of this type. If it is a subagent, the answer is `ChildOf`.
+    Identify(AgentType),
     /// The launching call has started the subagent `agent`, which runs on.
     Launched {
         call: String,
@@ -36,19 +44,36 @@ pub enum Event {
     /// The parent has left, and its subagents with it.
     SessionEnd {},
     Subagent {
-        agent: Agent,
+        agent: Box<Agent>,
         act: Act,
     },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AgentType {
+    /// As the runtime spelled it.
+    #[serde(rename = "agent_type")]
+    pub name: String,
+    /// What an alias or a qualified name stands for. It counts where policy does not know `name`.
+    #[serde(default)]
+    pub canonical: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     /// The id of the tool call.
     pub call: String,
-    pub agent_type: String,
+    #[serde(flatten)]
+    pub agent_type: AgentType,
     pub task: Task,
     /// It works beside the workspace's other workers: neither in a tree of its own, nor after them.
     pub concurrent: bool,
+    /// It gets a work tree of its own, so the parent's is never its workspace.
+    #[serde(default)]
+    pub has_own_tree: bool,
+    /// It may run as a program of its own, in a session of its own.
+    #[serde(default)]
+    pub may_stand_alone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,10 +88,27 @@ pub enum Task {
 pub struct Agent {
     pub id: String,
     pub agent_type: String,
-    /// The id of the call that launched it, where the runtime tells.
-    pub launch: Option<String>,
-    /// The runtime's transcript, in or beside which the launch is on record.
-    pub transcript: Option<String>,
+    /// Reading this takes time, so a tool call comes without it until the daemon answers `NeedOrigin`.
+    pub origin: Option<Origin>,
+}
+
+/// What the runtime knows of how a subagent was launched.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    /// Its type, which outranks the one in its events.
+    pub agent_type: AgentType,
+    /// The id of the launching call.
+    pub call: Option<String>,
+    /// The id that the launching call gave for it, if that is not its own.
+    pub launched_as: Option<String>,
+    /// The name of an encrypted task.
+    pub task_name: Option<String>,
+    /// The task, as its own transcript has it.
+    pub prompt: Option<String>,
+    /// The work tree that it has to itself.
+    pub tree: Option<String>,
+    /// The runtime's own sandbox lets it change nothing.
+    pub is_read_only: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,6 +124,8 @@ pub enum Act {
         #[serde(default)]
         failed: bool,
     },
+    /// The runtime has saved the output of one of its calls in this file, which it may then read.
+    Saved { path: String },
     /// It hands its report to the parent, and stops if `last`.
     Report { text: String, last: bool },
     /// It is gone, with or without a report.
@@ -92,7 +136,12 @@ pub enum Act {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
-    Shell {},
+    Shell {
+        /// The runtime's rules were looked up from the call's folder, so they hold only inside the workspace.
+        must_start_inside: bool,
+        /// The command, if the answer should say what kind it is.
+        classify: Option<String>,
+    },
     Read {
         path: String,
     },
@@ -102,8 +151,11 @@ pub enum Purpose {
     },
     /// Prints content. If the runtime `can_exclude` files it is told which, and otherwise given the answer.
     Search {
-        search: Search,
+        search: Box<Search>,
         can_exclude: bool,
+        /// The answer leaves out this many lines, and has at most `limit`.
+        skip: usize,
+        limit: Option<usize>,
     },
     Edit {
         paths: Vec<String>,
@@ -111,14 +163,37 @@ pub enum Purpose {
         #[serde(default)]
         intents: Vec<Option<Intent>>,
     },
-    /// Policy decides by the tool's name.
-    Other {},
+    /// Policy decides, by the tool's name and class.
+    Other {
+        class: ToolClass,
+    },
     /// The hook refuses it, and the refusal belongs on the record.
     Refused {
         subject: String,
         rule: String,
         reason: String,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolClass {
+    /// It reaches no file, process or network.
+    Harmless,
+    /// It reaches the web or an MCP server.
+    External,
+    /// It starts or steers other agents.
+    Delegating,
+    Unknown,
+}
+
+/// What a command's text shows that it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandKind {
+    Inspects,
+    /// It inspects and edits files, and runs no code of the project's.
+    Edits,
 }
 
 /// The result that an edit aims at, by which it can be told from somebody else's.
@@ -150,6 +225,13 @@ pub enum Decision {
     /// Run the command through the shim, under the grant of this id.
     Shim {
         grant: String,
+        kind: Option<CommandKind>,
+    },
+    /// Ask again, with the subagent's origin.
+    NeedOrigin {},
+    /// The session is a subagent of this one.
+    ChildOf {
+        session: String,
     },
     /// Only so many lines of the file may be read.
     FirstLines {

@@ -4,6 +4,7 @@ pub mod agent;
 mod home;
 mod reply;
 mod request;
+mod search;
 mod wire;
 
 pub use home::{Home, Socket, project_around, short_address};
@@ -12,8 +13,9 @@ pub use reply::{
     Report, Status,
 };
 pub use request::{
-    Access, Caller, Command, Envelope, GrantSpec, Mode, Request, Run, Search, Tool, is_token, text_of,
+    Access, Caller, Command, Envelope, GrantSpec, Mode, Request, Run, Tool, is_token, text_of,
 };
+pub use search::Search;
 pub use wire::{Connection, MAX_MESSAGE, WireError};
 
 /// The protocol's version. Fields and operations may be added without changing it.

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use portero_policy::{Authority, Tier, decode, encode};
 use serde::{Deserialize, Serialize};
 
-use crate::agent::AgentRequest;
+use crate::agent::{AgentRequest, Intent};
 use crate::home::{Home, Places};
-use crate::{RELEASE, VERSION};
+use crate::{RELEASE, Search, VERSION};
 
 /// The first line of a connection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,6 +85,12 @@ pub enum Request {
         grant: Access,
         tool: Tool,
     },
+    /// Gives one file a new content, or replaces text in it. The change lands or is held as a command's is.
+    Write {
+        grant: Access,
+        path: String,
+        intent: Intent,
+    },
     Explain {
         grant: Access,
         command: Command,
@@ -119,6 +125,10 @@ pub enum Request {
     Undo {
         grant: Option<String>,
         request: Option<String>,
+    },
+    /// The grant's subagent has stopped. Its surface is free, and its record stays until it is closed.
+    End {
+        grant: String,
     },
     Close {
         grant: Option<String>,
@@ -201,21 +211,6 @@ pub enum Tool {
     Glob {
         pattern: String,
     },
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Search {
-    pub pattern: String,
-    pub path: Option<String>,
-    pub ignore_case: bool,
-    pub fixed: bool,
-    /// Print only the names of the files that match.
-    pub files: bool,
-    /// Lines around each match.
-    pub context: usize,
-    /// Search only the files that match this glob.
-    pub glob: Option<String>,
 }
 
 /// Whether `text` has the form of a grant's token, as opposed to its id or name.

@@ -8,7 +8,18 @@ use portero_store::Store;
 use portero_tree::{ContentId, PathChange, Root};
 
 /// The result of an edit to a larger file is not worked out.
-const LARGEST: u64 = 16 << 20;
+pub const LARGEST: u64 = 16 << 20;
+
+/// Why a replacement has no result.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Mismatch {
+    #[error("the text to replace is not there; read the file again, and copy the text with its white space")]
+    Absent,
+    #[error("the text to replace is there {0} times; add the text around the one you mean, or replace all")]
+    Ambiguous(usize),
+    #[error("the result would be larger than {} MiB", LARGEST >> 20)]
+    TooLarge,
+}
 
 #[derive(PartialEq)]
 pub enum Fit {
@@ -23,7 +34,7 @@ pub fn fit(intent: &Intent, change: &PathChange, root: &Root, store: &Store) -> 
     let asked = match intent {
         Intent::Write(text) => Some(text.clone().into_bytes()),
         Intent::Replace(all) => {
-            stored(change.old.content(), store).and_then(|old| all.iter().try_fold(old, replace))
+            stored(change.old.content(), store).and_then(|old| all.iter().try_fold(old, replace).ok())
         }
     };
     let mut found = Vec::new();
@@ -52,10 +63,12 @@ fn stored(content: Option<ContentId>, store: &Store) -> Option<Vec<u8>> {
     store.copy_content(content?, &mut bytes).ok().map(|()| bytes)
 }
 
-/// `None` unless it is clear where the replacement goes. The tools take `\n` to match `\r\n` too.
-fn replace(text: Vec<u8>, Replacement { old, new, all }: &Replacement) -> Option<Vec<u8>> {
-    let is_crlf = memmem::find(&text, old.as_bytes()).is_none()
-        || !old.contains('\n') && memmem::find(&text, b"\r\n").is_some();
+/// Fails unless it is clear where the replacement goes. `\n` matches `\r\n` too, as in the runtimes' tools.
+pub fn replace(text: Vec<u8>, Replacement { old, new, all }: &Replacement) -> Result<Vec<u8>, Mismatch> {
+    let count_of = |part: &[u8]| memmem::find_iter(&text, part).count();
+    let (crlf_lines, lines) = (count_of(b"\r\n"), count_of(b"\n"));
+    let is_crlf = count_of(old.as_bytes()) == 0
+        || crlf_lines > 0 && (crlf_lines == lines || !old.contains('\n') && 2 * crlf_lines >= lines);
     let [old, new] = [old, new]
         .map(|side| if is_crlf { side.replace("\r\n", "\n").replace('\n', "\r\n") } else { side.clone() });
     let (mut result, mut done, mut count) = (Vec::new(), 0, 0);
@@ -64,18 +77,22 @@ fn replace(text: Vec<u8>, Replacement { old, new, all }: &Replacement) -> Option
         done = at + old.len();
         count += 1;
         if result.len() as u64 > LARGEST {
-            return None;
+            return Err(Mismatch::TooLarge);
         }
     }
     result.extend(&text[done..]);
-    (count == 1 || count > 1 && *all).then_some(result)
+    match count {
+        0 => Err(Mismatch::Absent),
+        2.. if !all => Err(Mismatch::Ambiguous(count)),
+        _ => Ok(result),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn replaced(text: &[u8], old: &str, new: &str, all: bool) -> Option<Vec<u8>> {
+    fn replaced(text: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, Mismatch> {
         replace(text.into(), &Replacement { old: old.into(), new: new.into(), all })
     }
 
@@ -87,7 +104,8 @@ mod tests {
 
     #[test]
     fn a_text_that_is_absent_or_ambiguous_gives_no_result() {
-        assert_eq!([replaced(b"a a", "b", "c", true), replaced(b"a a", "a", "c", false)], [None, None]);
+        assert_eq!(replaced(b"a a", "b", "c", true), Err(Mismatch::Absent));
+        assert_eq!(replaced(b"a a", "a", "c", false), Err(Mismatch::Ambiguous(2)));
         assert_eq!(replaced(b"a a", "a", "c", true).unwrap(), b"c c");
     }
 }

@@ -30,6 +30,8 @@ pub struct Launch<'a> {
     pub caller: &'a Caller,
     pub cwd: &'a Path,
     pub text: &'a str,
+    /// A hidden command of this program, which runs in place of `text`.
+    pub helper: Option<&'a str>,
     /// `None` for the gate's own scripts.
     pub judgement: Option<&'a Judgement>,
     /// The grant's checks.
@@ -85,13 +87,14 @@ impl Launch<'_> {
         };
         let watched = self.judgement.filter(|judgement| !judgement.checks.is_empty());
         let watcher = watched.map(|_| Watcher::new()).transpose().cannot("watch the checks")?;
-        let script = match watcher.as_ref().zip(watched) {
-            Some((watcher, judgement)) => {
-                // The program's own path joins last: it may lie in the workspace or under `/tmp`.
-                let exe = shell::quote(&encode(self.exe.as_os_str())).into_owned();
-                map(&watcher.instrument(self.text, judgement, map)).replace(&watcher.program(), &exe)
+        // The program's own path is not mapped: it may lie in the workspace or under `/tmp`.
+        let exe = || shell::quote(&encode(self.exe.as_os_str())).into_owned();
+        let script = match (self.helper, watcher.as_ref().zip(watched)) {
+            (Some(helper), _) => format!("exec {} {helper}", exe()),
+            (None, Some((watcher, judgement))) => {
+                map(&watcher.instrument(self.text, judgement, map)).replace(&watcher.program(), &exe())
             }
-            None => map(self.text),
+            (None, None) => map(self.text),
         };
         let (env, withheld) = host::environment(
             policy,

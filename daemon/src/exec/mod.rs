@@ -1,6 +1,7 @@
 //! Runs a judged command, confined. It knows nothing of grants or of what becomes of the changes.
 
 mod checks;
+pub mod editor;
 mod launch;
 mod lend;
 mod outside;

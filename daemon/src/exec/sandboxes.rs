@@ -215,7 +215,9 @@ impl Sandboxes {
             return Ok(slot.confined.clone());
         }
         let root = &needs.workspace.root;
-        let mut shown = host::skill_paths(needs.skills, root, needs.home);
+        let mut shown =
+            host::Skills { policy: needs.policy, env: needs.env, workspace: root, listed: needs.skills }
+                .listed_paths();
         shown.extend(git.iter().flat_map(|git| &git.alternates).cloned());
         let linked = host::linked_dirs(needs.policy, root, needs.home);
         let mut exposure =

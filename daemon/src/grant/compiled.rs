@@ -1,15 +1,16 @@
 //! A grant's record, ready for use, and its tokens.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use portero_policy::{Authority, Surface, decode};
+use portero_policy::{Authority, Policy, Surface, decode};
 use portero_store::GrantRecord;
 use portero_tree::{ContentId, random_hex};
 
 use crate::error::{Context, Error, Result};
 use crate::git;
+use crate::host::Skills;
 
 /// A record with its globs compiled.
 #[derive(Clone)]
@@ -36,6 +37,10 @@ impl CompiledGrant {
 
     pub fn is_opened_by(&self, token_hash: &str) -> bool {
         self.record.token_hash == token_hash || self.record.agent_token_hash.as_deref() == Some(token_hash)
+    }
+
+    pub fn skills<'a>(&'a self, policy: &'a Policy, workspace: &'a Path) -> Skills<'a> {
+        Skills { policy, env: &self.env, workspace, listed: &self.authority().skills }
     }
 
     pub fn authority(&self) -> &Authority {

@@ -58,7 +58,8 @@ pub fn exposure(
     let mut caches = list.admit(places.expand(&paths.caches).iter().flat_map(|entry| expand(entry)));
     caches.extend(list.admit(linked.iter().cloned()));
     let mut readable = list.admit(places.expand(&paths.readable).iter().flat_map(|entry| expand(entry)));
-    readable.extend(list.admit(shown.iter().cloned()));
+    let shown = list.admit(shown.iter().cloned());
+    readable.extend(shown.iter().cloned());
 
     let never = places.expand(NEVER_GUESSED);
     let guessed = toolchains::find(&places, workspace, &readable);
@@ -69,8 +70,10 @@ pub fn exposure(
     let guessed: Vec<_> =
         outermost(guessed).filter(|path| !readable.iter().any(|tree| shows(tree, path))).collect();
     let mut links = list.links;
-    // A tool's folder may double as somebody's project.
-    hidden.extend(guessed.iter().filter(|path| path.is_dir()).flat_map(|tree| secrets_in(policy, tree)));
+    // A tool's folder may double as somebody's project, and a skill may keep its keys beside it.
+    hidden.extend(
+        guessed.iter().chain(&shown).filter(|path| path.is_dir()).flat_map(|tree| secrets_in(policy, tree)),
+    );
     readable.extend(guessed);
     readable.insert(resolve(exe).path);
 

@@ -16,7 +16,7 @@ pub use linked::linked_dirs;
 pub use opened::opened_dirs;
 use portero_policy::Tier;
 use portero_sandbox::Confinement;
-pub use skills::skill_paths;
+pub use skills::Skills;
 
 pub fn confinement(tier: Tier) -> Confinement {
     match tier {

@@ -3,49 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use portero_policy::expand_braces;
+use portero_policy::{RELOCATIONS, expand_braces};
 use portero_tree::resolve;
 
 /// For a caller with no usable `HOME`, as in a container that runs under an arbitrary user id.
 const STAND_IN_HOME: &str = "/home/portero";
-
-/// Variables that move something out of its usual place in the home folder.
-const RELOCATIONS: &[(&str, &str)] = &[
-    ("ASDF_DATA_DIR", ".asdf"),
-    ("BUN_INSTALL", ".bun"),
-    ("CARGO_HOME", ".cargo"),
-    ("COREPACK_HOME", ".cache/node/corepack"),
-    ("GIT_CONFIG_GLOBAL", ".gitconfig"),
-    ("GOCACHE", ".cache/go-build"),
-    ("GOMODCACHE", "go/pkg/mod"),
-    ("GOPATH", "go"),
-    ("GRADLE_USER_HOME", ".gradle"),
-    ("MAMBA_ROOT_PREFIX", "micromamba"),
-    ("MISE_CONFIG_DIR", ".config/mise"),
-    ("MISE_DATA_DIR", ".local/share/mise"),
-    ("MISE_STATE_DIR", ".local/state/mise"),
-    ("NPM_CONFIG_CACHE", ".npm"),
-    ("NPM_CONFIG_USERCONFIG", ".npmrc"),
-    ("NVM_DIR", ".nvm"),
-    ("PIP_CACHE_DIR", ".cache/pip"),
-    ("PIP_CONFIG_FILE", ".config/pip/pip.conf"),
-    ("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright"),
-    ("PNPM_HOME", ".local/share/pnpm"),
-    ("PYENV_ROOT", ".pyenv"),
-    ("RBENV_ROOT", ".rbenv"),
-    ("RUSTUP_HOME", ".rustup"),
-    ("SDKMAN_DIR", ".sdkman"),
-    ("UV_CACHE_DIR", ".cache/uv"),
-    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
-    ("VOLTA_HOME", ".volta"),
-    ("XDG_CACHE_HOME", ".cache"),
-    ("XDG_CONFIG_HOME", ".config"),
-    ("XDG_DATA_HOME", ".local/share"),
-    ("XDG_STATE_HOME", ".local/state"),
-    ("npm_config_cache", ".npm"),
-    ("npm_config_store_dir", ".local/share/pnpm/store"),
-    ("npm_config_userconfig", ".npmrc"),
-];
 
 /// Whether a variable says where a tool keeps its files.
 pub fn is_relocation(name: &OsStr) -> bool {

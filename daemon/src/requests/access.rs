@@ -47,15 +47,18 @@ impl RequestContext<'_> {
         if is_secret {
             return Err(Denial::blocked("secret", format!("{} is a secret", shown(path))));
         }
-        if inside.as_ref().is_some_and(|inside| {
-            inside.iter().any(is_metadata_name) || self.snapshot.secrets.is_git_store(inside)
-        }) {
+        let is_gits = match &inside {
+            Some(inside) => inside.iter().any(is_metadata_name) || self.snapshot.secrets.is_git_store(inside),
+            None => real.iter().any(is_metadata_name),
+        };
+        if is_gits {
             return Err(Denial::blocked(
                 "protected",
                 format!("{} is one of git's own files, which may hold credentials", shown(path)),
             ));
         }
-        if inside.is_none() && !self.skill_paths().iter().any(|skill| real.starts_with(skill)) {
+        if inside.is_none() && self.compiled.skills(&self.policy, self.root()).around(&named, &real).is_none()
+        {
             return Err(Denial::blocked(
                 "workspace",
                 format!("{} is outside the workspace and your skills", shown(path)),

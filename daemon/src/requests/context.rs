@@ -21,7 +21,6 @@ use crate::error::{Context, Error, Result};
 use crate::exec::Needs;
 use crate::gate::Gate;
 use crate::grant::{CompiledGrant, Grant};
-use crate::host;
 use crate::view::View;
 use crate::workspace::{Secrets, Workspace, WorkspaceSnapshot};
 
@@ -182,10 +181,6 @@ impl RequestContext<'_> {
 
     pub fn view(&self, tier: Tier, is_baseline: bool) -> Arc<dyn View> {
         self.grant.resources.view(tier, is_baseline, &self.grant.workspace, &self.gate.scratch)
-    }
-
-    pub fn skill_paths(&self) -> Vec<PathBuf> {
-        host::skill_paths(&self.compiled.authority().skills, self.root(), &self.compiled.home)
     }
 
     pub fn rules(&self) -> Rules<'_> {

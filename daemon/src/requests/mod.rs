@@ -24,3 +24,4 @@ pub mod run;
 pub mod status;
 pub mod tools;
 pub mod undo;
+pub mod write;

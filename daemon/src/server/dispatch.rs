@@ -20,7 +20,7 @@ use crate::requests::context::RequestContext;
 use crate::requests::run::{self, RunRequest};
 use crate::requests::{
     agents, amend, approve, close, diff, explain, grant, handoff, inspect, revert, status, target, tools,
-    undo,
+    undo, write,
 };
 use crate::tally::Tally;
 
@@ -156,12 +156,22 @@ impl Server {
         match envelope.request {
             Request::Run(run) => {
                 let (text, stdio) = (run::text_of(run.command)?, descriptors(client)?);
-                let request = RunRequest { caller, text, timeout_ms: run.timeout_ms, mode: run.mode, stdio };
+                let request = RunRequest {
+                    caller,
+                    text,
+                    tool: None,
+                    timeout_ms: run.timeout_ms,
+                    mode: run.mode,
+                    stdio,
+                };
                 run::run(next.ran.insert(admit(run.grant)?), &request, client)
             }
             Request::Tool { grant, tool } => {
                 let [output] = descriptors(client)?;
                 tools::serve(&mut admit(grant)?, tool, output)
+            }
+            Request::Write { grant, path, intent } => {
+                write::write(next.ran.insert(admit(grant)?), caller, &path, &intent, client)
             }
             Request::Explain { grant, command } => {
                 Ok(explain::explain(&mut admit(grant)?, &run::text_of(command)?))
@@ -188,6 +198,7 @@ impl Server {
             }
             Request::Undo { request: Some(id), .. } => undo::undo_request(gate, &id, cancel),
             Request::Undo { grant, request: None } => undo::undo_grant(gate, named(grant)?, cancel),
+            Request::End { grant } => close::suspend(gate, &*named(Some(grant))?).map(|()| Done::default()),
             Request::Close { grant } => close::close(gate, &named(grant)?),
             Request::Approve { id } => approve::approve(gate, &id, cancel),
             Request::Decline { id } => approve::decline(gate, &id),
@@ -229,6 +240,7 @@ fn carries_token(request: &Request) -> bool {
     match request {
         Request::Run(portero_protocol::Run { grant, .. })
         | Request::Tool { grant, .. }
+        | Request::Write { grant, .. }
         | Request::Explain { grant, .. } => {
             matches!(grant, Access::Token(_))
         }

@@ -14,11 +14,14 @@ use crate::database::{execute, json, now, parse, text};
 use crate::{Commit, GrantId, Result, Store, operations};
 
 /// A launch, from the parent's call until its subagent ends.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Launched {
     pub runtime: String,
     pub session: String,
     pub launch: Launch,
+    /// The parent's workspace.
+    #[serde(default)]
+    pub workspace: String,
     /// In milliseconds since 1970.
     pub at: u64,
     /// A worker's grant is opened at once, so that a parallel launch finds its surface taken.
@@ -46,13 +49,26 @@ pub struct Binding {
     pub is_provisional: bool,
     /// It was told the form of a handoff, by its role definition or by its parent.
     pub owes_handoff: bool,
-    pub is_running: bool,
+    pub life: Life,
     /// The runtime's own sandbox lets it change nothing.
     pub is_read_only: bool,
-    /// How often its report has gone back.
-    pub retries: u32,
+    /// The files in which the runtime has saved the output of its calls, oldest first.
+    pub saved_output: Vec<String>,
+}
+
+/// Where a subagent stands. A start or a call leads to `Working` from either other state.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Life {
+    /// It has not started, or has stopped and may be resumed. Its grant runs nothing.
+    #[default]
+    Stopped,
+    Working {
+        /// How often its report has gone back.
+        retries: u32,
+    },
     /// Its report has passed through a tool, so its last words are no handoff.
-    pub has_reported: bool,
+    Reported,
 }
 
 /// An edit that was allowed and has not been seen to end.
@@ -153,6 +169,12 @@ impl Store {
     /// The launches, of any session, that have a grant reserved.
     pub fn reservations(&self) -> Result<Vec<Launched>> {
         self.database.records("SELECT data FROM launches WHERE grant_id IS NOT NULL", [])
+    }
+
+    /// The launches, of any session, whose subagent may run in a session of its own.
+    pub fn standalone_launches(&self, runtime: &str) -> Result<Vec<Launched>> {
+        let sql = "SELECT data FROM launches WHERE runtime = ? AND data ->> '$.launch.may_stand_alone'";
+        self.database.records(sql, [runtime])
     }
 
     pub fn save_binding(&self, binding: &Binding) -> Result<()> {

@@ -27,7 +27,7 @@ use std::sync::{Arc, Mutex};
 
 use portero_ledger::Ledger;
 
-pub use agents::{Binding, Launched, PendingEdit, edit_key};
+pub use agents::{Binding, Launched, Life, PendingEdit, edit_key};
 pub use collect::Retention;
 pub use contents::ContentWriter;
 use database::Database;

@@ -88,6 +88,13 @@ pub struct Install {
 }
 
 impl Judgement {
+    /// Whether it runs only builtins and inspection. One that names a secret counts, since it is never run.
+    pub fn only_inspects(&self) -> bool {
+        self.commands
+            .iter()
+            .all(|command| matches!(&*command.rule, "shell" | "inspect" | "git-read" | "secret"))
+    }
+
     /// Whether it runs only builtins, inspection and plain editing, and so no code of the project's.
     pub fn is_plain(&self) -> bool {
         self.commands

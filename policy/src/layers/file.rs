@@ -314,10 +314,10 @@ fn check(entry: &Entry) -> Result<(), String> {
     let is_on_host = text.starts_with('/') || text.starts_with("~/");
     let bad_glob = |reason| format!("{key}: bad glob `{text}`: {reason}");
     match entry.path()[..] {
-        ["paths", "readable" | "caches" | "credentials"] | ["secrets", "hide"] if is_on_host => {
+        ["paths", "readable" | "caches" | "skills" | "credentials"] | ["secrets", "hide"] if is_on_host => {
             expand_braces(text).map(drop).map_err(bad_glob)
         }
-        ["paths", "readable" | "caches" | "credentials"] => {
+        ["paths", "readable" | "caches" | "skills" | "credentials"] => {
             Err(format!("{key}: `{text}` must start with / or ~/"))
         }
         ["paths", _] | ["secrets", "hide" | "show" | "packages"] => {

@@ -8,6 +8,7 @@ pub(crate) mod arg;
 pub(crate) mod escapes;
 mod grammar;
 mod map;
+mod outline;
 mod reader;
 mod redirect;
 pub(crate) mod syntax;
@@ -17,6 +18,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 pub use map::map_paths;
+pub use outline::{Outline, outline};
 pub(crate) use reader::{Budget, MAX_NESTING, ParseError, Parsed};
 use syntax::{Form, Join, List, Word, each_command};
 

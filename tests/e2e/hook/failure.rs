@@ -15,6 +15,7 @@ fn a_malformed_payload_is_denied() {
     {
         Answer::from(fx.feed(&["hook", "claude"], payload)).denied("malformed");
     }
+    parent(&fx, "claude").send("BeforeTool", json!({"tool_name": "Bash"})).denied("BeforeTool");
     let worker = parent(&fx, "claude").delegate("a", "worker", &task("src/**"));
     for (tool, input) in [
         ("Bash", json!({})),

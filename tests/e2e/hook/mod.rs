@@ -1,12 +1,20 @@
-//! `portero hook`, fed the payloads that Claude Code and Codex send.
+//! `portero hook`, fed the payloads that the runtimes send.
 
 mod binding;
+mod claude_rules;
 mod failure;
 mod first_day;
 mod handoff;
+mod launches;
 mod native;
+mod search;
 mod shell;
 mod stock;
+mod teammates;
+mod tools;
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
 
 use portero_tests::{Fixture, Outcome};
 use serde_json::{Value, json};
@@ -25,6 +33,28 @@ struct Agent<'a> {
     runtime: &'static str,
     /// The fields that each of its payloads has.
     common: Value,
+    /// More of its hook's environment.
+    env: Vec<(&'static str, String)>,
+}
+
+/// Stands in for a Claude Code process with this command line, until it is dropped.
+struct Process(Child);
+
+impl Process {
+    fn with(fx: &Fixture, arguments: &[&str]) -> Self {
+        let mut command = fx.program("bash");
+        command.args(["-c", "echo; read -r", "claude"]).args(arguments);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        Self(child)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Waiting closes its stdin, at which it ends.
+        let _ = self.0.wait();
+    }
 }
 
 /// A hook's reply; null if it kept silent.
@@ -38,7 +68,7 @@ fn task(surface: &str) -> String {
 fn parent<'a>(fx: &'a Fixture, runtime: &'static str) -> Agent<'a> {
     let transcript = fx.home.join("session.jsonl");
     let common = json!({"session_id": "s1", "transcript_path": transcript, "cwd": fx.project, "permission_mode": "default"});
-    Agent { fx, runtime, common }
+    Agent { fx, runtime, common, env: Vec::new() }
 }
 
 impl Agent<'_> {
@@ -48,9 +78,20 @@ impl Agent<'_> {
         agent
     }
 
+    fn with_variable(&self, name: &'static str, value: impl ToString) -> Self {
+        let mut agent = self.clone();
+        agent.env.push((name, value.to_string()));
+        agent
+    }
+
+    fn in_process(&self, process: &Process) -> Self {
+        self.with_variable("CLAUDE_PID", process.0.id())
+    }
+
     fn send(&self, event: &str, fields: Value) -> Answer {
         let payload = self.with(fields).with(json!({"hook_event_name": event})).common;
-        self.fx.feed(&["hook", self.runtime], payload.to_string()).into()
+        let mut hook = self.fx.command(&["hook", self.runtime]);
+        Outcome::fed(hook.envs(self.env.iter().cloned()), payload.to_string()).into()
     }
 
     fn call(&self, tool: &str, input: Value) -> Answer {
@@ -61,6 +102,7 @@ impl Agent<'_> {
     fn launch(&self, id: &str, kind: &str, task: &str) -> Answer {
         let (tool, input) = match self.runtime {
             "claude" => ("Agent", json!({"description": "d", "subagent_type": kind, "prompt": task})),
+            "pi" => ("subagent", json!({"agent": kind, "task": task})),
             _ => ("spawn_agent", json!({"agent_type": kind, "message": task})),
         };
         self.send(
@@ -150,6 +192,12 @@ impl Answer {
     #[track_caller]
     fn denied(self, reason: &str) {
         assert_eq!(self.field("permissionDecision"), "deny", "{self:#?}");
+        self.mentions(reason);
+    }
+
+    #[track_caller]
+    fn asks(self, reason: &str) {
+        assert_eq!(self.field("permissionDecision"), "ask", "{self:#?}");
         self.mentions(reason);
     }
 

@@ -106,24 +106,3 @@ fn a_search_leaves_out_secrets_and_the_log() {
     let answer = explorer.call("grep", json!({"pattern": "TOKEN"})).mentions("S1 a TOKEN").0.to_string();
     assert!(!answer.contains(CANARY) && !answer.contains("old TOKEN"), "{answer}");
 }
-
-#[test]
-fn other_tools_follow_policy() {
-    let fx = fixture();
-    let worker = parent(&fx, "claude").delegate("a", "worker", &task("src/**"));
-    let call = |tool: &str| worker.call(tool, json!({}));
-    call("Skill").silent();
-    call("mcp__codegraph__codegraph_explore").silent();
-    call("WebFetch").denied("tools.allow");
-    fx.policy("[tools]\nunknown = \"allow\"\n");
-    call("WebFetch").silent();
-    for tool in ["Agent", "Workflow", "gentle_review", "mcp__engram__mem_search"] {
-        call(tool).denied(tool);
-    }
-    assert!(
-        worker.call("Monitor", json!({"command": "ls"})).input()["command"]
-            .as_str()
-            .unwrap()
-            .contains("__shim")
-    );
-}

@@ -1,7 +1,7 @@
 //! The rewrite of shell calls, and the runtimes' own rules.
 
 use portero_tests::CANARY;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{fixture, parent, task};
 
@@ -49,34 +49,6 @@ fn an_explorer_with_only_a_shell_can_read_and_do_nothing_else() {
 }
 
 #[test]
-fn claude_codes_rules_apply_to_the_command_as_written() {
-    let fx = fixture();
-    let rules = json!({"deny": ["Bash(uname:*)"], "ask": ["Bash(git log *)"], "allow": ["Bash(ls *)", "Bash(git *)"]});
-    fx.write(fx.home.join(".claude/settings.json"), json!({"permissions": rules}).to_string());
-    let worker = parent(&fx, "claude").delegate("a", "worker", &task("src/**"));
-    for command in ["uname", "ls && timeout 5 /bin/uname -a", "echo $(uname)"] {
-        worker.shell(command).denied("Bash(uname:*)");
-    }
-    for (command, decision) in [
-        ("ls; git log -1", json!("ask")),
-        ("ls src && git status", json!("allow")),
-        ("echo uname", Value::Null),
-        ("ls; touch src/x", Value::Null),
-        ("ls > src/x", Value::Null),
-    ] {
-        let answer = worker.shell(command);
-        assert_eq!(
-            (answer.field("permissionDecision"), &answer.input()["description"]),
-            (&decision, &json!("d")),
-            "{command}"
-        );
-    }
-    assert!(
-        worker.with(json!({"permission_mode": "plan"})).shell("ls").field("permissionDecision").is_null()
-    );
-}
-
-#[test]
 fn codexs_rules_apply_to_the_command_as_written() {
     let fx = fixture();
     let rules = "prefix_rule(pattern=['uname'], decision='forbidden')\nprefix_rule(pattern=['git', 'log'], decision='prompt')";
@@ -100,7 +72,10 @@ fn opencodes_last_matching_rule_applies_to_each_command() {
         ("cd src && git log", "allow"),
         ("git log; ls", "ask"),
         ("A=1 git log", "ask"),
+        ("git log; > README.md", "ask"),
+        ("cd . > README.md; git log", "ask"),
         ("ls; git show", "deny"),
+        ("A=1 git 'show' HEAD", "deny"),
     ] {
         assert_eq!(
             worker.call("bash", json!({"command": command})).field("permissionDecision"),
@@ -130,7 +105,7 @@ fn the_parent_is_left_alone_but_for_a_persons_decisions() {
         assert_eq!(parent.shell(command).field("permissionDecision"), "ask", "{command}");
     }
     parent.send("SessionEnd", json!({})).silent();
-    assert!(!fx.gate.exists(), "the daemon was started");
+    assert!(!fx.gate.join("state/daemon.lock").exists(), "the daemon was started");
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Agents that were never told the roles' contract.
 
-use serde_json::json;
-
 use super::{fixture, parent};
 
 #[test]
@@ -36,11 +34,9 @@ fn the_parent_hears_once_of_an_unknown_agent_that_wants_to_edit() {
     main.shell("ls").mentions("portero amend --grant g-1 --role general").mentions("[agents.roles]");
     agent.run("touch a").exits(126);
     main.shell("ls").silent();
-    agent.call("WebFetch", json!({"url": "https://example.org"})).denied("unknown");
 
     fx.portero(&["amend", "--grant", "g-1", "--role", "general"]).ok();
     agent.write("src/a.py", "A = 2\n").silent();
-    agent.call("WebFetch", json!({"url": "https://example.org"})).silent();
 }
 
 #[test]

@@ -86,7 +86,9 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let (tier, mut checks) = protections::examine(&home, workspace.as_deref(), caller.tier, minimum_tier);
     checks.extend([policy, setup::ledger(&home)]);
     checks.extend(workspace_findings);
-    checks.extend(setup::runtimes(&workspace.clone().unwrap_or_else(|| caller.folder())));
+    // What a runtime loads depends on the folder that it starts in.
+    let start = workspace.clone().filter(|root| !caller.folder().starts_with(root));
+    checks.extend(setup::runtimes(&start.unwrap_or_else(|| caller.folder())));
 
     let ok = !checks.iter().any(|finding| finding.fatal);
     let workspace = workspace.map(|path: PathBuf| path.to_string_lossy().into_owned());

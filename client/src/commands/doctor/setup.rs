@@ -106,12 +106,24 @@ pub fn ledger(home: &Home) -> Finding {
 pub fn runtimes(folder: &Path) -> Vec<Finding> {
     let mut findings = Vec::new();
     for health in runtimes::health::check(folder) {
+        let seen = health.last_seen.and_then(|time| jiff::Zoned::try_from(time).ok());
+        let seen = seen.map_or("never".into(), |time| time.strftime("%Y-%m-%d %H:%M:%S %Z").to_string());
+        let version =
+            if health.versions.is_empty() { "unknown".into() } else { health.versions.join(" and ") };
+        let facts = format!("version: {version}; last seen: {seen}");
         if !health.problems.is_empty() {
             let fix = format!("do as that says, or run `portero init {}` again", health.runtime);
-            findings.push(Finding::degraded(health.runtime, health.problems.join("\n"), fix).fatal());
+            findings.push(
+                Finding::degraded(health.runtime, format!("{}\n{facts}", health.problems.join("\n")), fix)
+                    .fatal(),
+            );
         } else if !health.files.is_empty() {
             let files: Vec<_> = health.files.iter().map(|file| file.to_string_lossy()).collect();
-            findings.push(Finding::active(health.runtime, format!("attached in {}", files.join(", "))));
+            let detail = format!("attached in {}\n{facts}", files.join(", "));
+            findings.push(match health.doubt {
+                None => Finding::active(health.runtime, detail),
+                Some((doubt, fix)) => Finding::degraded(health.runtime, format!("{detail}\n{doubt}"), fix),
+            });
         }
     }
     if findings.is_empty() {

@@ -2,57 +2,48 @@
 //!
 //! Runtimes let a call through when its hook crashes or stalls, so every failure here becomes an answer.
 
-mod intent;
+mod context;
 mod parent;
-mod payload;
-mod rules;
+mod purpose;
 mod subagent;
-mod tools;
+mod warnings;
 
 use std::io::{self, Read};
 use std::panic::{self, AssertUnwindSafe};
-use std::time::Duration;
 
-use portero_protocol::agent::{AgentRequest, Decision, Event};
-use portero_protocol::{Caller, Request};
+use portero_protocol::agent::{Decision, Event};
 
-use super::Runtime;
-use crate::connect;
+use super::adapter::payload::{Payload, Permission, Reply, malformed};
+use super::adapter::{Runtime, Sender};
+use super::{known, seen};
 use crate::failure::Failure;
 use crate::output::print;
-use payload::{Payload, Permission, Reply, malformed};
+use context::Hook;
 
-/// Well within the timeout that `init` sets, after which the runtime would decide without us.
-const DEADLINE_SECONDS: u64 = 8;
+/// The events that `init` subscribes to, and others of the same runtimes that carry no tool call.
+const EVENTS: &str = "PreToolUse PostToolUse PostToolUseFailure SubagentStart SubagentStop UserPromptSubmit Stop \
+                      SessionStart SessionEnd Notification PreCompact PostCompact TeammateIdle";
 
 #[derive(clap::Args)]
 pub struct Args {
-    runtime: Runtime,
-}
-
-/// One event, and the runtime that it came from.
-struct Hook {
-    runtime: Runtime,
-    payload: Payload,
+    #[arg(value_parser = known::parser())]
+    runtime: &'static dyn Runtime,
 }
 
 /// Serves `hook RUNTIME` without building the whole command line's parser.
 pub fn shortcut(args: &[std::ffi::OsString]) -> Option<Args> {
     let [name] = args else { return None };
-    Some(Args { runtime: clap::ValueEnum::from_str(name.to_str()?, false).ok()? })
+    Some(Args { runtime: known::by_name(name.to_str()?)? })
 }
 
 pub fn run(Args { runtime }: Args) -> Result<u8, Failure> {
     let reply = match read_payload() {
         Ok(payload) => {
-            let hook = Hook { runtime, payload };
-            let answer = panic::catch_unwind(AssertUnwindSafe(|| match &hook.payload.agent_id {
-                Some(id) => subagent::answer(&hook, id),
-                None => parent::answer(&hook),
-            }));
+            let mut hook = Hook { runtime, payload };
+            let answer = panic::catch_unwind(AssertUnwindSafe(|| answer(&mut hook)));
             answer
                 .unwrap_or_else(|_| Err("the hook crashed".into()))
-                .unwrap_or_else(|cause| hook.failed(&cause))
+                .unwrap_or_else(|cause| failed(&hook, &cause))
         }
         // Nothing shows that it was the parent's.
         Err(cause) => unchecked(&cause),
@@ -62,13 +53,43 @@ pub fn run(Args { runtime }: Args) -> Result<u8, Failure> {
     Ok(0)
 }
 
+fn answer(hook: &mut Hook) -> Result<Reply, String> {
+    let parent = match hook.runtime.sender(&hook.payload) {
+        Sender::Subagent if hook.payload.agent_id.is_none() => {
+            return Err(malformed("it has an agent_type but no agent_id"));
+        }
+        Sender::Parent | Sender::Subagent => None,
+        Sender::Standalone { parent } => Some(parent),
+        Sender::Unsure => match hook.ask(Event::Identify(hook.runtime.origin(&hook.payload).agent_type))? {
+            Decision::ChildOf { session } => Some(session),
+            _ => None,
+        },
+    };
+    if let Some(parent) = parent {
+        let payload = &mut hook.payload;
+        payload.agent_id = Some(std::mem::replace(&mut payload.session_id, parent));
+        if payload.hook_event_name == "Stop" {
+            payload.hook_event_name = "SubagentStop".into();
+        }
+    }
+    let reply = match &hook.payload.agent_id {
+        Some(id) => subagent::answer(hook, id),
+        None => parent::answer(hook),
+    };
+    reply.inspect(|_| seen::note(hook.profile().name))
+}
+
 fn read_payload() -> Result<Payload, String> {
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes).map_err(malformed)?;
     if !bytes.trim_ascii_start().starts_with(b"{") {
         return Err(malformed("it is no JSON object"));
     }
-    serde_json::from_slice(&bytes).map_err(malformed)
+    let payload: Payload = serde_json::from_slice(&bytes).map_err(malformed)?;
+    if !EVENTS.split(' ').any(|event| event == payload.hook_event_name) {
+        return Err(malformed(format!("the gate does not know the event {:?}", payload.hook_event_name)));
+    }
+    Ok(payload)
 }
 
 fn unchecked(cause: &str) -> Reply {
@@ -79,42 +100,11 @@ fn unchecked(cause: &str) -> Reply {
     Reply::decide(Permission::Deny, &reason)
 }
 
-impl Hook {
-    fn event(&self) -> &str {
-        &self.payload.hook_event_name
-    }
-
-    fn cwd(&self) -> Result<&str, String> {
-        self.payload
-            .cwd
-            .as_deref()
-            .filter(|cwd| cwd.starts_with('/'))
-            .ok_or_else(|| malformed("it has no absolute cwd"))
-    }
-
-    /// The hook's one round trip.
-    fn ask(&self, event: Event) -> Result<Decision, String> {
-        let caller = Caller { cwd: self.cwd()?.into(), ..Caller::current()? };
-        let request = AgentRequest {
-            runtime: self.runtime.name().into(),
-            session: self.payload.session_id.clone(),
-            event,
-        };
-        let seconds = std::env::var("PORTERO_HOOK_TIMEOUT").ok().and_then(|text| text.parse().ok());
-        let patience = Duration::from_secs(seconds.unwrap_or(DEADLINE_SECONDS).max(1));
-        let done = connect::ask_within(patience, caller, Request::Agent(Box::new(request)));
-        let decision = done.map_err(|failure| failure.message)?.data;
-        serde_json::from_value(decision).map_err(|error| format!("the daemon's answer is malformed: {error}"))
-    }
-
-    fn failed(&self, cause: &str) -> Reply {
-        match self.event() {
-            "PreToolUse" => unchecked(cause),
-            // Sending it back could loop for ever, since the daemon keeps the count.
-            "SubagentStop" => {
-                parent::warn(self, &format!("this subagent's handoff was not checked: {cause}"))
-            }
-            _ => Reply::Message(format!("portero: {cause}")),
-        }
+fn failed(hook: &Hook, cause: &str) -> Reply {
+    match hook.event() {
+        "PreToolUse" => unchecked(cause),
+        // Sending it back could loop for ever, since the daemon keeps the count.
+        "SubagentStop" => warnings::warn(hook, &format!("this subagent's handoff was not checked: {cause}")),
+        _ => Reply::Message(format!("portero: {cause}")),
     }
 }

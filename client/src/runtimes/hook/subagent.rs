@@ -1,36 +1,32 @@
 //! A subagent's events: the daemon decides, and the decision is put in the runtime's terms.
 
-use portero_protocol::agent::{Act, Agent, Decision, Event, Purpose};
+use portero_protocol::agent::{Act, Agent, CommandKind, Decision, Event, Purpose};
 use serde_json::Value;
 
-use super::payload::{Permission, Reply, ToolReply, field, malformed, parsed};
-use super::{Hook, parent, rules, tools};
-use crate::runtimes::{Runtime, shim};
+use super::context::Hook;
+use super::{purpose, warnings};
+use crate::runtimes::adapter::commands::{self, Ruling};
+use crate::runtimes::adapter::payload::{Permission, Reply, ToolReply, field, malformed, parsed};
+use crate::runtimes::adapter::shim;
+use crate::runtimes::adapter::table::Tool;
 
 pub fn answer(hook: &Hook, id: &str) -> Result<Reply, String> {
     let payload = &hook.payload;
     if id.is_empty() {
         return Err(malformed("its agent_id is empty"));
     }
-    let agent = Agent {
-        id: id.into(),
-        agent_type: payload.agent_type.clone().unwrap_or_default(),
-        launch: payload.launch_id.clone(),
-        transcript: match hook.runtime {
-            Runtime::Codex => {
-                payload.agent_transcript_path.as_ref().or(payload.transcript_path.as_ref()).cloned()
-            }
-            _ => payload.transcript_path.clone(),
-        },
-    };
-    let ask = |act| hook.ask(Event::Subagent { agent: agent.clone(), act });
     let text = |raw| parsed(raw).map(|value| value.as_str().map(str::to_owned));
-
     let act = match hook.event() {
-        "PreToolUse" => return before_tool(hook, ask),
+        "PreToolUse" => return before_tool(hook, id),
         "SubagentStart" | "UserPromptSubmit" => Act::Start { prompt: text(&payload.prompt)? },
-        "PostToolUse" | "PostToolUseFailure" if tools::edits(payload.tool()?) => {
+        "PostToolUse" | "PostToolUseFailure" if hook.tool()?.1.edits() => {
             Act::Edited { call: payload.tool_use_id.clone(), failed: hook.event() == "PostToolUseFailure" }
+        }
+        "PostToolUse" | "PostToolUseFailure" => {
+            let mut files = hook.runtime.saved_output(payload).into_iter();
+            return files
+                .try_for_each(|path| ask(hook, id, Act::Saved { path }).map(drop))
+                .map(|()| Reply::Silence);
         }
         "SubagentStop" => {
             Act::Report { text: text(&payload.last_assistant_message)?.unwrap_or_default(), last: true }
@@ -38,39 +34,58 @@ pub fn answer(hook: &Hook, id: &str) -> Result<Reply, String> {
         "SessionEnd" => Act::End {},
         _ => return Ok(Reply::Silence),
     };
-    let reply = match ask(act)? {
+    let reply = match ask(hook, id, act)? {
         Decision::Refuse { reason } => Reply::Continue(format!("portero: {reason}")),
-        Decision::Warn { text } => parent::warn(hook, &text),
+        Decision::Warn { text } => warnings::warn(hook, &text),
         _ => Reply::Silence,
     };
-    Ok(parent::add_to_report(hook, reply))
+    Ok(warnings::add_to_report(hook, reply))
 }
 
-fn before_tool(hook: &Hook, ask: impl Fn(Act) -> Result<Decision, String>) -> Result<Reply, String> {
-    let (tool, mut input) = (hook.payload.tool()?, hook.payload.input()?);
-    let mut reply = ToolReply::default();
-    let act = if tool == "SubagentHandback" {
+fn ask(hook: &Hook, id: &str, act: Act) -> Result<Decision, String> {
+    let send = |act, origin| {
+        let agent = Agent { id: id.into(), agent_type: hook.payload.agent_type().into(), origin };
+        hook.ask(Event::Subagent { agent: agent.into(), act })
+    };
+    let needs_origin = matches!(act, Act::Start { .. } | Act::Report { .. });
+    match if needs_origin { Decision::NeedOrigin {} } else { send(act.clone(), None)? } {
+        Decision::NeedOrigin {} => send(act, Some(hook.runtime.origin(&hook.payload))),
+        decision => Ok(decision),
+    }
+}
+
+fn before_tool(hook: &Hook, id: &str) -> Result<Reply, String> {
+    let ((name, tool), mut input) = (hook.tool()?, hook.payload.input()?);
+    let (mut reply, mut unasked) = (ToolReply::default(), &[][..]);
+    let act = if let Tool::Report = tool {
         Act::Report { text: field(&input, "message")?.into(), last: false }
     } else {
-        let mut purpose = tools::purpose(hook, tool, &input)?;
-        if let Purpose::Shell {} = purpose {
-            purpose = apply_runtime_rules(hook, field(&input, "command")?, &mut reply);
+        let mut purpose = purpose::of(hook, &input)?;
+        if let Purpose::Shell { .. } = purpose {
+            unasked = apply_runtime_rules(hook, field(&input, "command")?, &mut purpose, &mut reply);
         }
-        Act::Use { tool: tool.into(), call: hook.payload.tool_use_id.clone(), purpose }
+        Act::Use { tool: name.into(), call: hook.payload.tool_use_id.clone(), purpose }
     };
 
-    match ask(act)? {
+    match ask(hook, id, act)? {
         Decision::Pass {} => return Ok(Reply::Silence),
         Decision::Refuse { reason } => return Ok(Reply::decide(Permission::Deny, &reason)),
         Decision::Warn { text } => {
             input["message"] = format!("{}\n\nportero: {text}", field(&input, "message")?).into();
         }
-        Decision::Shim { grant } => {
-            input["command"] =
-                shim::wrap(&grant, field(&input, "command")?).map_err(|failure| failure.message)?.into();
+        Decision::Shim { grant, kind } => {
+            let script = field(&input, "command")?;
+            if kind.is_some_and(|kind| unasked.contains(&kind)) {
+                reply.permission_decision = Some(Permission::Allow);
+            }
+            if hook.profile().is_plugin {
+                reply.commands = commands::ruled(script).map(|command| command.text).collect();
+            }
+            input["command"] = shim::wrap(&grant, script).map_err(|failure| failure.message)?.into();
         }
         Decision::FirstLines { lines } => {
-            if hook.runtime == Runtime::Codex || !keep_to_lines(&mut input, lines as u64) {
+            if !matches!(tool, Tool::Read { by_lines: true, .. }) || !keep_to_lines(&mut input, lines as u64)
+            {
                 let reason = format!(
                     "your role reads this document up to `## Log`, which is its first {lines} lines."
                 );
@@ -81,45 +96,65 @@ fn before_tool(hook: &Hook, ask: impl Fn(Act) -> Result<Decision, String>) -> Re
             let globs = names.iter().map(|name| excluding(name));
             let globs: Vec<_> = input["glob"].as_str().map(str::to_owned).into_iter().chain(globs).collect();
             input["glob"] = globs.join(" ").into();
-            reply.additional_context = Some(format!(
-                "portero: files named {} were left out. `portero grep PATTERN` searches what you may read of them.",
-                names.join(", ")
-            ));
+            // That command does not know the runtime's own rules on reading.
+            let hint = match hook.runtime.unreadable(&hook.payload)?[..] {
+                [] => " `portero grep PATTERN` searches what you may read of them.",
+                _ => "",
+            };
+            reply.additional_context =
+                Some(format!("portero: files named {} were left out.{hint}", names.join(", ")));
         }
         Decision::Answer { text } => {
             // The plugin replaces the result, and the tool's own search is left nothing to find.
             input["pattern"] = r"\b\B".into();
+            if input["literal"] == true {
+                input["literal"] = false.into();
+            }
             reply.answer = Some(text);
         }
+        other @ (Decision::NeedOrigin {} | Decision::ChildOf { .. }) => {
+            return Err(format!("the daemon's answer is out of place: {other:?}"));
+        }
     }
-    if hook.runtime == Runtime::Codex {
-        // Codex takes no rewrite without it, and it lifts neither the sandbox nor an approval.
+    if hook.profile().rewrite_needs_allow {
         reply.permission_decision = Some(Permission::Allow);
     }
     Ok(Reply::Tool(ToolReply { updated_input: Some(input), ..reply }))
 }
 
-/// The rewrite hides the command from the runtime's own rules, so they are applied here.
-fn apply_runtime_rules(hook: &Hook, script: &str, reply: &mut ToolReply) -> Purpose {
-    let refused = |reason| Purpose::Refused { subject: script.into(), rule: "runtime-rule".into(), reason };
-    match rules::judge(hook, script) {
-        Ok(None) => {}
-        Ok(Some((Permission::Deny, rule))) => {
-            return refused(format!("the runtime's own rule {rule} forbids it"));
+/// The rewrite hides the command from the runtime's own rules, so they are applied here. Gives the kinds of command
+/// that the runtime would run unasked.
+fn apply_runtime_rules(
+    hook: &Hook,
+    script: &str,
+    purpose: &mut Purpose,
+    reply: &mut ToolReply,
+) -> &'static [CommandKind] {
+    let reason = match hook.runtime.rule_on(&hook.payload, script) {
+        Ok(Ruling::Unruled) => return &[],
+        Ok(Ruling::UnaskedIf(text, kinds)) => {
+            if let Purpose::Shell { classify, .. } = purpose {
+                *classify = Some(text);
+            }
+            return kinds;
         }
-        Ok(Some((Permission::Ask, rule))) if hook.runtime == Runtime::Codex => {
-            return refused(format!(
-                "Codex's own rule {rule} wants the person asked, which its hooks cannot do"
-            ));
+        Ok(Ruling::Rule(Permission::Deny, rule)) => format!("the runtime's own rule {rule} forbids it"),
+        Ok(Ruling::Rule(Permission::Ask, rule)) if !hook.profile().can_ask => {
+            format!(
+                "{}'s own rule {rule} wants the person asked, which its hooks cannot do",
+                hook.profile().title
+            )
         }
-        Ok(Some((permission, rule))) => {
+        Ok(Ruling::Rule(permission, rule)) => {
             reply.permission_decision = Some(permission);
             reply.permission_decision_reason =
                 Some(format!("portero: as written, it meets your rule {rule}"));
+            return &[];
         }
-        Err(why) => return refused(format!("the runtime's own rules are unknown: {why}")),
-    }
-    Purpose::Shell {}
+        Err(why) => format!("the runtime's own rules are unknown: {why}"),
+    };
+    *purpose = purpose::refused(script, "runtime-rule", &reason);
+    &[]
 }
 
 /// Makes a read end within the first `lines` lines. False if it starts after them.
@@ -134,7 +169,7 @@ fn keep_to_lines(input: &mut Value, lines: u64) -> bool {
     true
 }
 
-/// Claude Code splits its globs at spaces and commas, so anything unusual in a name is left to a wildcard.
+/// The tool splits its globs at spaces and commas, so anything unusual in a name is left to a wildcard.
 fn excluding(name: &str) -> String {
     let mut glob = String::from("!");
     for c in name.chars() {

@@ -1,28 +1,28 @@
 //! `portero init RUNTIME`: installs the gate and the role definitions, or takes them out again.
 
-mod plan;
-mod relax;
+mod policy;
 mod roles;
+mod summary;
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use portero_policy::settings::{Model, Models};
 use portero_policy_files::Store;
-use serde_json::{Value, json};
 
-use super::settings::{self, items};
-use super::stamp::stamp;
-use super::{Runtime, codex, health, hook_settings, program, project_around};
+use super::adapter::paths::{Site, program};
+use super::adapter::plan::Plan;
+use super::adapter::{Runtime, Setup};
+use super::{health, known};
 use crate::connect;
 use crate::failure::Failure;
 use crate::output::{print, say};
-use plan::Plan;
 use roles::DEFINITIONS;
 
 #[derive(clap::Args)]
 pub struct Args {
-    runtime: Runtime,
+    #[arg(value_parser = known::parser())]
+    runtime: &'static dyn Runtime,
     /// Install for all of this user's projects, not for this one
     #[arg(long)]
     user: bool,
@@ -30,11 +30,17 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     /// Take out what init installed
-    #[arg(long, conflicts_with_all = ["preset", "model", "trust", "relaxed"])]
+    #[arg(long, conflicts_with_all = ["preset", "model", "trust", "relaxed", "no_prompts", "agent"])]
     remove: bool,
     /// Also set mode = "relaxed" in policy: workers and verifiers run anything that no rule stops
     #[arg(long)]
     relaxed: bool,
+    /// Make the gate the only check of subagents' shell calls; your deny and ask rules still hold
+    #[arg(long)]
+    no_prompts: bool,
+    /// Give one of your agents a role, in policy (repeats)
+    #[arg(long, value_name = "NAME=ROLE", value_parser = agent_role)]
+    agent: Vec<(String, String)>,
     /// Give the roles the models of this preset from policy
     #[arg(long, value_name = "NAME")]
     preset: Option<String>,
@@ -57,58 +63,100 @@ fn role_model(text: &str) -> Result<(String, Model), &'static str> {
     Ok((role.into(), Model { model: model.into(), effort }))
 }
 
-pub fn run(args: Args) -> Result<u8, Failure> {
-    let runtime = args.runtime;
-    if args.trust && runtime != Runtime::Codex {
-        return Err(Failure::usage("--trust is for Codex, which skips hooks until they are trusted"));
-    }
-    let cwd = env::current_dir().map_err(|error| Failure::usage(format!("the current folder: {error}")))?;
-    let project = &project_around(&cwd);
-    let folder = if args.user {
-        runtime.user_folder().ok_or_else(|| Failure::usage("there is no home folder: set HOME"))?
-    } else if project.parent().is_none() || env::home_dir().is_some_and(|home| home == *project) {
-        return Err(Failure::usage(format!(
-            "{} is no project: run this in one, or give --user",
-            project.display()
-        )));
-    } else {
-        runtime.project_folder(project)
-    };
+fn agent_role(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.rsplit_once('=').filter(|(name, role)| !name.is_empty() && !role.is_empty());
+    pair.map(|(name, role)| (name.into(), role.into())).ok_or("write NAME=ROLE, such as refactorer=general")
+}
 
-    let program = (!args.remove).then(program).transpose()?;
-    let models = if args.remove { Models::default() } else { models(&args, project)? };
-    let unchanged = |why| Failure::usage(format!("{why}\nNothing was changed."));
-    let mut plan = plan(&args, &folder, program.as_deref(), &models).map_err(unchanged)?;
+pub fn run(args: Args) -> Result<u8, Failure> {
+    let (runtime, profile) = (args.runtime, args.runtime.profile());
+    let trust = runtime.trust().filter(|_| args.trust);
+    if args.trust && trust.is_none() {
+        return Err(Failure::usage(format!(
+            "--trust is for Codex: {} needs no record of trust in its hooks",
+            profile.title
+        )));
+    }
+    let site =
+        Site::at(env::current_dir().map_err(|error| Failure::usage(format!("the current folder: {error}")))?);
+    let project = (!args.user).then_some(&*site.project);
     let home = connect::home()?;
     let store = Store::new(home.policy.clone(), home.policy_state());
-    let relaxed = args.relaxed.then(|| relax::plan(&mut plan, &store, (!args.user).then_some(project)));
-    let relaxed = relaxed.transpose().map_err(unchanged)?;
-    carry_out(&plan, &folder, args.dry_run)?;
-    if let Some((file, text)) = relaxed.filter(|_| !args.user && !args.dry_run) {
+
+    let folders = folders(runtime, project)?;
+    let program = (!args.remove).then(program).transpose()?;
+    let hook = program.as_ref().map(|main| crate::program::for_hooks(main.as_ref()));
+    let models = if args.remove { Models::default() } else { models(&args, &store, project)? };
+    let unchanged = |why| Failure::usage(format!("{why}\nNothing was changed."));
+    let mut plan = Plan::default();
+    for folder in &folders {
+        let setup = Setup {
+            site: &site,
+            folder,
+            for_user: args.user,
+            program: program.as_deref(),
+            hook: hook.as_ref().and_then(|hook| hook.to_str()),
+            no_prompts: args.no_prompts,
+            guide: &roles::guide(),
+        };
+        runtime
+            .attach(&mut plan, &setup)
+            .and_then(|()| plan_roles(&mut plan, &args, folder, &models))
+            .map_err(unchanged)?;
+    }
+    plan.folders.extend(folders);
+    let roles = args.agent.iter().map(|(name, role)| (vec!["agents", "roles", name], &role[..]));
+    let wanted: Vec<_> = roles.chain(args.relaxed.then(|| (vec!["mode"], "relaxed"))).collect();
+    let edited = (!wanted.is_empty()).then(|| policy::plan(&mut plan, &store, project, &wanted));
+    let edited = edited.transpose().map_err(unchanged)?;
+
+    carry_out(&plan, args.dry_run)?;
+    if args.dry_run || args.remove {
+        return Ok(0);
+    }
+    if let Some((file, text)) = edited.filter(|_| !args.user) {
         store
             .trust(&file, &text)
             .map_err(|error| Failure::gate(format!("cannot record the trust: {error}")))?;
         say("portero.toml is trusted until its next edit; after one, run `portero policy trust`");
     }
-    if args.trust {
-        carry_out(&trust(project).map_err(Failure::gate)?, &folder, false)?;
+    if let Some(trust) = trust {
+        carry_out(&trust(&site.project).map_err(Failure::gate)?, false)?;
     }
-    if !args.dry_run && !args.remove {
-        health::of(runtime, project)
-            .problems
-            .iter()
-            .for_each(|problem| say(&format!("still to do: {problem}")));
-    }
+    let policy = store.current(Some(&site.project)).map_err(Failure::usage)?.policy;
+    let command = format!("portero init {}{}", profile.name, if args.user { " --user" } else { "" });
+    print(&summary::of(runtime, &site, &policy, &command))?;
+    health::of(runtime, &site).problems.iter().for_each(|problem| say(&format!("still to do: {problem}")));
     Ok(0)
 }
 
-fn carry_out(plan: &Plan, folder: &Path, dry_run: bool) -> Result<(), Failure> {
+/// The runtime's folders in `project`, or without one the user's.
+fn folders(runtime: &dyn Runtime, project: Option<&Path>) -> Result<Vec<PathBuf>, Failure> {
+    match project {
+        None => Some(runtime.user_folders())
+            .filter(|folders| !folders.is_empty())
+            .ok_or_else(|| Failure::usage("there is no home folder: set HOME")),
+        Some(project)
+            if project.parent().is_none() || env::home_dir().is_some_and(|home| home == *project) =>
+        {
+            Err(Failure::usage(format!(
+                "{} is no project: run this in one, or give --user",
+                project.display()
+            )))
+        }
+        Some(project) => Ok(vec![runtime.project_folder(project)]),
+    }
+}
+
+fn carry_out(plan: &Plan, dry_run: bool) -> Result<(), Failure> {
     for change in &plan.changes {
         let (verb, path) = (change.verb(), change.path.display());
         if dry_run {
             print(&format!("would {verb} {path}\n{}", change.diff()))?;
         } else {
-            change.apply(folder).map_err(|error| Failure::gate(format!("cannot {verb} {path}: {error}")))?;
+            change
+                .apply(&plan.folders)
+                .map_err(|error| Failure::gate(format!("cannot {verb} {path}: {error}")))?;
             print(&format!("{verb}d {path}\n"))?;
         }
     }
@@ -117,130 +165,41 @@ fn carry_out(plan: &Plan, folder: &Path, dry_run: bool) -> Result<(), Failure> {
 }
 
 /// What policy says about this runtime's models.
-fn models(args: &Args, project: &Path) -> Result<Models, Failure> {
-    if args.runtime == Runtime::Pi {
+fn models(args: &Args, store: &Store, project: Option<&Path>) -> Result<Models, Failure> {
+    let profile = args.runtime.profile();
+    if profile.effort_key.is_none() {
         return match args.preset.is_some() || !args.model.is_empty() {
-            true => Err(Failure::usage("under Pi the launcher owns the models, so init sets none")),
+            true => Err(Failure::usage(format!(
+                "under {} the launcher owns the models, so init sets none",
+                profile.title
+            ))),
             false => Ok(Models::default()),
         };
     }
-    let home = connect::home()?;
-    let loaded = Store::new(home.policy.clone(), home.policy_state())
-        .current((!args.user).then_some(project))
-        .map_err(Failure::usage)?;
+    let loaded = store.current(project).map_err(Failure::usage)?;
     loaded.problems.iter().chain(&loaded.notes).for_each(|line| say(line));
-    let models = loaded.policy.settings().models.get(args.runtime.name()).cloned().unwrap_or_default();
+    let models = loaded.policy.settings().models.get(profile.name).cloned().unwrap_or_default();
     match args.preset.as_ref().or(models.preset.as_ref()) {
         Some(name) if !models.presets.contains_key(name) => {
             let known = Vec::from_iter(models.presets.keys().cloned()).join(", ");
             let known = if known.is_empty() { "none; use --model" } else { &known };
-            Err(Failure::usage(format!(
-                "unknown preset `{name}`. For {} there are: {known}",
-                args.runtime.name()
-            )))
+            Err(Failure::usage(format!("unknown preset `{name}`. For {} there are: {known}", profile.name)))
         }
         _ => Ok(models),
     }
 }
 
-/// Without a `program`, the plan is to remove.
-fn plan(args: &Args, folder: &Path, program: Option<&str>, models: &Models) -> Result<Plan, String> {
-    let (runtime, mut plan) = (args.runtime, Plan::default());
-    let attachment = folder.join(runtime.attachment());
-    match runtime {
-        Runtime::Claude | Runtime::Codex => {
-            plan.merge(attachment.clone(), |settings| hook_settings::merge(runtime, settings, program))?
-        }
-        Runtime::Opencode | Runtime::Pi => {
-            plan.own(attachment.clone(), program.map(|program| plugin(runtime, program, &attachment)))?;
-        }
-    }
-    match runtime {
-        Runtime::Claude => {}
-        Runtime::Codex => {
-            plan.own(
-                folder.join(codex::RULES_FILE),
-                program.map(|program| stamp("#", "") + &codex::own_rules(program)),
-            )?;
-        }
-        Runtime::Opencode if program.is_some() => {
-            // OpenCode loads no plugin beside a broken configuration.
-            health::opencode_settings(if args.user { folder } else { folder.parent().unwrap_or(folder) })?;
-        }
-        Runtime::Opencode => {}
-        Runtime::Pi => plan.merge(folder.join("settings.json"), |settings| {
-            load_in_children(settings, &attachment, program.is_some())
-        })?,
-    }
+fn plan_roles(plan: &mut Plan, args: &Args, folder: &Path, models: &Models) -> Result<(), String> {
     for definition in &DEFINITIONS {
-        if program.is_none() {
-            definition.remove(&mut plan, runtime, folder)?;
+        if args.remove {
+            definition.remove(plan, args.runtime, folder)?;
             continue;
         }
         let named = args.model.iter().rfind(|(role, _)| role == definition.role).map(|(_, model)| model);
         let preset =
             args.preset.as_deref().and_then(|preset| roles::model_in(models, Some(preset), definition.role));
         let policy = roles::model_in(models, models.preset.as_deref(), definition.role);
-        definition.install(&mut plan, runtime, folder, named.or(preset), policy)?;
-    }
-    Ok(plan)
-}
-
-/// One self-contained file: runtimes load everything in their plugin folder as a plugin.
-fn plugin(runtime: Runtime, program: &str, installed_at: &Path) -> String {
-    let own = if runtime == Runtime::Pi {
-        include_str!("../plugins/pi.ts")
-    } else {
-        include_str!("../plugins/opencode.ts")
-    };
-    let shared = include_str!("../plugins/hook.ts").lines().filter(|line| !line.starts_with("export "));
-    let lines = shared.chain(own.lines().filter(|line| !line.ends_with("\"./hook.ts\";")));
-    let values =
-        [("PORTERO", program), ("INSTALLED_AT", &installed_at.to_string_lossy()), ("GUIDE", &roles::guide())]
-            .map(|(name, value)| (format!("\"@{name}@\""), json!(value).to_string()));
-    let source = lines.fold(stamp("//", ""), |source, line| source + line + "\n");
-    values.iter().fold(source, |source, (blank, value)| source.replace(blank, value))
-}
-
-/// `pi-subagents` runs some children inside the parent's process, with only the extensions listed here.
-fn load_in_children(settings: &mut Value, extension: &Path, wanted: bool) -> Result<(), String> {
-    const KEY: &str = "defaultSubagentOnlyExtensions";
-    let (section, listed) = (&settings["subagents"], &settings["subagents"][KEY]);
-    if !(section.is_null() || section.is_object()) || !(listed.is_null() || listed.is_array()) {
-        return Err(format!("subagents.{KEY} is not a list"));
-    }
-    let ours = json!(extension.to_string_lossy());
-    if items(listed).contains(&ours) != wanted {
-        let others = items(listed).iter().filter(|&entry| *entry != ours).cloned();
-        let list = others.chain(wanted.then(|| ours.clone())).collect();
-        hook_settings::set_list(settings, "subagents", KEY, list);
+        definition.install(plan, args.runtime, folder, named.or(preset), policy)?;
     }
     Ok(())
-}
-
-/// Records what Codex's `/hooks` would, for the gate's hooks alone.
-fn trust(project: &Path) -> Result<Plan, String> {
-    let hooks =
-        codex::listed_hooks(project).map_err(|error| format!("cannot ask Codex about its hooks: {error}"))?;
-    if hooks.is_empty() {
-        return Err("Codex lists none of the gate's hooks: start it here once, and trust the project".into());
-    }
-    let path = Runtime::Codex.user_folder().ok_or("there is no home folder: set HOME")?.join("config.toml");
-    let mut config = settings::toml(&path)?;
-    for hook in &hooks {
-        let (key, hash) =
-            hook["key"].as_str().zip(hook["currentHash"].as_str()).ok_or("Codex gave a hook no hash")?;
-        let mut table: &mut dyn toml_edit::TableLike = config.as_table_mut();
-        for name in ["hooks", "state", key] {
-            let mut inner = toml_edit::Table::new();
-            inner.set_implicit(true);
-            let entry = table.entry(name).or_insert(inner.into()).as_table_like_mut();
-            table = entry
-                .ok_or_else(|| format!("cannot merge into {}: {name} is not a table", path.display()))?;
-        }
-        table.insert("trusted_hash", toml_edit::value(hash));
-    }
-    let mut plan = Plan::default();
-    plan.put(path, Some(config.to_string()))?;
-    Ok(plan)
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use portero_ledger::Entry;
 use portero_policy::delegation::task;
 use portero_policy::{Authority, Policy, Role, Runs, Verdict, Writes, shell, visible};
-use portero_protocol::agent::{Decision, Launch, Task};
-use portero_protocol::{Caller, ErrorKind, GrantSpec};
+use portero_protocol::agent::{AgentType, Decision, Launch, Task};
+use portero_protocol::{Caller, ErrorKind, GrantSpec, text_of};
 use portero_store::{GrantId, GrantState, Launched};
 use portero_tree::clock;
 
@@ -32,7 +32,7 @@ impl Session<'_> {
         }
         self.suspend_stale_reservations()?;
         match self.vet(&launch) {
-            Ok(reserved) => {
+            Ok((workspace, reserved)) => {
                 let (runtime, session) = (self.runtime.into(), self.id.into());
                 self.gate
                     .store
@@ -40,6 +40,7 @@ impl Session<'_> {
                         runtime,
                         session,
                         launch,
+                        workspace,
                         at: clock::now_ms(),
                         reserved,
                         agent: None,
@@ -53,24 +54,24 @@ impl Session<'_> {
                     (Some(Verdict::Denied), Some("launch".into()), Some(message.clone()));
                 self.record(
                     "launch",
-                    &launch.agent_type,
+                    &launch.agent_type.name,
                     Entry {
                         verdict,
                         rule,
                         reason,
-                        command: Some(format!("launch {}", launch.agent_type)),
+                        command: Some(format!("launch {}", launch.agent_type.name)),
                         ..Entry::default()
                     },
                 )?;
                 Ok(Decision::Refuse {
-                    reason: format!("{} was not started:\n{message}", visible(&launch.agent_type)),
+                    reason: format!("{} was not started:\n{message}", visible(&launch.agent_type.name)),
                 })
             }
         }
     }
 
-    /// Gives the id of the grant that it reserved, if any.
-    fn vet(&self, launch: &Launch) -> Result<Option<GrantId>> {
+    /// Gives the parent's workspace, and the id of the grant that it reserved, if any.
+    fn vet(&self, launch: &Launch) -> Result<(String, Option<GrantId>)> {
         let root = workspace::locate(self.caller, &self.gate.home)?;
         let policy = self.gate.policy(Some(&root), &mut Vec::new())?;
         let name = role_name(&policy, &launch.agent_type);
@@ -101,10 +102,10 @@ impl Session<'_> {
             && !task.warnings.is_empty()
         {
             let text =
-                format!("in the task of {}:\n{}", visible(&launch.agent_type), task.warnings.join("\n"));
+                format!("in the task of {}:\n{}", visible(&launch.agent_type.name), task.warnings.join("\n"));
             notice::tell_parent(self.gate, self.id, &text);
         }
-        Ok(reserved)
+        Ok((text_of(root), reserved))
     }
 
     /// The grant that the parent made for the encrypted task `name`. A worker cannot do without.
@@ -113,7 +114,7 @@ impl Session<'_> {
         policy: &Policy,
         root: &Path,
         name: &str,
-        agent_type: &str,
+        agent_type: &AgentType,
     ) -> Result<Option<Arc<Grant>>> {
         let is_free = |grant: &Arc<Grant>| {
             grant.workspace.root == root

@@ -1,8 +1,8 @@
 //! A grant for each subagent that a runtime starts.
 
 mod bind;
+mod identify;
 mod launch;
-mod origin;
 mod report;
 mod tools;
 
@@ -10,7 +10,7 @@ use std::cell::OnceCell;
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::Policy;
-use portero_protocol::agent::{Act, AgentRequest, Decision, Event};
+use portero_protocol::agent::{Act, AgentRequest, AgentType, Decision, Event};
 use portero_protocol::{Caller, Done};
 
 use crate::error::Result;
@@ -42,6 +42,11 @@ pub fn serve(
     let session = Session { gate, caller, runtime: &request.runtime, id: &request.session, opened: &made };
     let decision = match request.event {
         Event::Launch(launch) => session.launch(launch)?,
+        Event::UngatedLaunch { agent_type, reason } => {
+            let entry = Entry { reason: Some(reason), ..Entry::default() };
+            session.record("launch outside the gate", &agent_type, entry).map(|()| PASS)?
+        }
+        Event::Identify(agent_type) => session.identify(&agent_type)?,
         Event::Launched { call, agent } => session.launched(&call, agent).map(|()| PASS)?,
         Event::LaunchOver { call } => session.launch_over(&call).map(|()| PASS)?,
         Event::SessionEnd {} => session.end().map(|()| PASS)?,
@@ -51,6 +56,7 @@ pub fn serve(
                 Act::Start { prompt } => subagent.start(prompt).map(|()| PASS)?,
                 Act::Use { tool, call, purpose } => subagent.use_tool(&tool, &call, purpose)?,
                 Act::Edited { call, failed } => subagent.edited(&call, failed).map(|()| PASS)?,
+                Act::Saved { path } => subagent.saved(path).map(|()| PASS)?,
                 Act::Report { text, last } => subagent.report(&text, last)?,
                 Act::End {} => subagent.end().map(|()| PASS)?,
             }
@@ -81,10 +87,10 @@ impl Session<'_> {
 }
 
 /// The role that policy gives an agent's name. `None` for a type that it does not know.
-fn known_role<'p>(policy: &'p Policy, agent_type: &str) -> Option<&'p str> {
-    policy.settings().agents.roles.get(agent_type).map(String::as_str)
+fn known_role<'p>(policy: &'p Policy, agent_type: &AgentType) -> Option<&'p str> {
+    policy.settings().agents.known_role(&agent_type.name, agent_type.canonical.as_deref())
 }
 
-fn role_name<'p>(policy: &'p Policy, agent_type: &str) -> &'p str {
+fn role_name<'p>(policy: &'p Policy, agent_type: &AgentType) -> &'p str {
     known_role(policy, agent_type).unwrap_or(&policy.settings().agents.default_role)
 }

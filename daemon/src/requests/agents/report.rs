@@ -2,9 +2,10 @@
 
 use portero_policy::visible;
 use portero_protocol::agent::Decision;
+use portero_store::Life;
 
 use super::bind::Subagent;
-use super::{PASS, Session, known_role, origin};
+use super::{PASS, Session, known_role};
 use crate::error::Result;
 use crate::requests::{edits, handoff};
 use crate::workspace;
@@ -12,12 +13,12 @@ use crate::workspace;
 impl Subagent<'_> {
     /// Runtimes start agents for chores of their own. One that called no tool needs no grant to stop.
     fn is_stranger(&self) -> Result<bool> {
-        let Session { gate, caller, runtime, .. } = self.session;
+        let Session { gate, caller, .. } = self.session;
         let root = workspace::locate(caller, &gate.home).ok();
         let policy = gate.policy(root.as_deref(), &mut Vec::new())?;
-        Ok(known_role(&policy, &self.agent.agent_type).is_none()
+        Ok(known_role(&policy, &self.origin()?.agent_type).is_none()
             && self.stored()?.is_none_or(|binding| binding.grant.is_none())
-            && origin::of(runtime, self.agent).name.is_none())
+            && self.origin()?.task_name.is_none())
     }
 
     /// With `is_last` the subagent stops, unless its report goes back.
@@ -26,8 +27,14 @@ impl Subagent<'_> {
         if self.is_stranger()? {
             return if is_last { self.end().map(|()| PASS) } else { Ok(PASS) };
         }
-        let bound =
-            self.update(|binding| Ok((self.bind(binding)?, binding.owes_handoff && !binding.has_reported)));
+        let bound = self.update(|binding| {
+            let is_first_heard_of = binding.grant.is_none();
+            let grant = self.bind(binding)?;
+            if is_first_heard_of {
+                self.wake(binding)?;
+            }
+            Ok((grant, binding.owes_handoff && binding.life != Life::Reported))
+        });
         // This may scan the workspace, so other subagents are not kept waiting for it.
         let checked = bound.and_then(|(grant, owes_handoff)| {
             edits::settle_all(gate, &grant)?;
@@ -45,10 +52,11 @@ impl Subagent<'_> {
                 binding.agent_type,
                 binding.grant.map_or_else(|| binding.agent.clone(), |id| id.to_string())
             ));
+            let used = if let Life::Working { retries } = binding.life { retries } else { u32::MAX };
             let warning = match checked {
                 Ok(None) => None,
-                Ok(Some((findings, retries))) if binding.retries < retries => {
-                    binding.retries += 1;
+                Ok(Some((findings, retries))) if used < retries => {
+                    binding.life = Life::Working { retries: used + 1 };
                     session.record_step("handoff sent back", binding, Some(&findings))?;
                     let reason = format!(
                         "your handoff is not accepted. Mend it, and give it again in full:\n{findings}"
@@ -60,9 +68,10 @@ impl Subagent<'_> {
                     Some(format!("do not rely on the handoff of {who}. It was not checked: {error}"))
                 }
             };
-            binding.has_reported |= !is_last;
             if is_last {
                 session.finish(binding, warning.as_deref())?;
+            } else {
+                binding.life = Life::Reported;
             }
             Ok(warning.map_or(PASS, |text| Decision::Warn { text }))
         })

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use portero_ledger::Entry;
 use portero_policy::delegation::doc;
 use portero_policy::settings::UnknownTools;
-use portero_policy::{Next, READER, RelPath, Runs, Verdict, Wildcard, Writes, decode, general_role, visible};
-use portero_protocol::agent::{Decision, Intent, Purpose};
+use portero_policy::{
+    Authority, Next, Place, READER, Runs, Verdict, Wildcard, Writes, decode, expand_braces, general_role,
+    judge, visible,
+};
+use portero_protocol::agent::{CommandKind, Decision, Intent, Purpose, ToolClass};
 use portero_protocol::{ErrorKind, Search, Tool};
 use portero_tree::{Node, Objection, PathChange, disk};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -18,20 +21,12 @@ use super::PASS;
 use super::bind::Subagent;
 use crate::changes::{Origin, decide};
 use crate::error::{Context, Result};
+use crate::grant::Grant;
 use crate::requests::context::RequestContext;
 use crate::requests::edits::{self, Progress};
 use crate::requests::refusal::Denial;
 use crate::requests::tools;
 
-/// Where the runtimes keep skills, from the home folder. A skill refers to files beside it.
-const SKILL_FOLDERS: [&str; 6] = [
-    ".agents/skills",
-    ".claude/skills",
-    ".claude/plugins/cache",
-    ".codex/skills",
-    ".config/opencode/skills",
-    ".pi/agent/skills",
-];
 /// With more names than this to leave out, the gate searches by itself.
 const MAX_EXCLUDED: usize = 100;
 const MAX_ANSWER: u64 = 50 << 10;
@@ -46,45 +41,63 @@ impl Subagent<'_> {
     pub(super) fn use_tool(&self, tool: &str, id: &str, purpose: Purpose) -> Result<Decision> {
         let (binding, grant) = match self.admit() {
             Err(error) if error.kind != ErrorKind::Failed => return self.refuse_all(tool, &error.message),
-            admitted => admitted?,
+            Err(error) => return Err(error),
+            Ok(None) => return Ok(Decision::NeedOrigin {}),
+            Ok(Some(admitted)) => admitted,
         };
         edits::settle_finished(self.session.gate, &grant)?;
-        // The runtime's project rules were looked up from this folder, which under Codex the model picks.
-        let is_astray = self.session.runtime == "codex"
-            && !self
-                .session
+        let is_inside = || {
+            self.session
                 .caller
                 .folder()
                 .canonicalize()
-                .is_ok_and(|cwd| cwd.starts_with(&grant.workspace.root));
+                .is_ok_and(|cwd| cwd.starts_with(&grant.workspace.root))
+        };
+        let is_astray = matches!(purpose, Purpose::Shell { must_start_inside: true, .. }) && !is_inside();
         // The shim judges the command, when it runs.
-        if matches!(purpose, Purpose::Shell {}) && !binding.is_read_only && !is_astray {
-            return Ok(Decision::Shim { grant: grant.id.to_string() });
+        if let Purpose::Shell { classify, .. } = &purpose
+            && !binding.is_read_only
+            && !is_astray
+        {
+            let kind = classify.as_ref().map(|text| self.kind_of(&grant, text)).transpose()?.flatten();
+            return Ok(Decision::Shim { grant: grant.id.to_string(), kind });
         }
         let mut context =
             RequestContext::for_subagent(self.session.gate, grant, self.session.caller, Vec::new())?;
         let is_edit = matches!(purpose, Purpose::Edit { .. });
+        // Being saved output only makes up for lying outside the workspace.
+        let is_saved_output = |path: &String| {
+            binding.saved_output.contains(path)
+                && context.may_read(&path_of(path)).is_err_and(|denial| denial.rule == "workspace")
+        };
         let (subject, judged) = match purpose {
-            Purpose::Shell {} if is_astray => {
+            Purpose::Shell { .. } if is_astray => {
                 let what = "the call's folder is outside the workspace; start inside it, and use `cd`";
                 (tool.into(), Err(Denial::blocked("workspace", what.into())))
             }
-            Purpose::Shell {} if context.role.writes == Writes::Surface => {
-                let what = "Codex's sandbox is read-only, and a worker's commands would write past it";
+            Purpose::Shell { .. } if context.role.writes == Writes::Surface => {
+                let what = "the runtime's sandbox is read-only, and a worker's commands would write past it";
                 (tool.into(), Err(Denial::blocked("runtime-rule", what.into())))
             }
-            Purpose::Shell {} => return Ok(Decision::Shim { grant: context.grant.id.to_string() }),
+            Purpose::Shell { .. } => {
+                return Ok(Decision::Shim { grant: context.grant.id.to_string(), kind: None });
+            }
+            Purpose::Read { path } if is_saved_output(&path) => (format!("{tool} {path}"), Ok(PASS)),
+            Purpose::Search { search, .. } if search.path.as_ref().is_some_and(is_saved_output) => {
+                (format!("{tool} {}", search.pattern), Ok(PASS))
+            }
             Purpose::Read { path } => (format!("{tool} {path}"), read(&context, &path_of(&path))?),
             Purpose::List { path } => {
                 (format!("{tool} {path}"), context.may_read(&path_of(&path)).map(|_| PASS))
             }
-            Purpose::Search { search: wanted, can_exclude } => {
-                (format!("{tool} {}", wanted.pattern), search(&mut context, wanted, can_exclude)?)
-            }
+            Purpose::Search { search: wanted, can_exclude, skip, limit } => (
+                format!("{tool} {}", wanted.pattern),
+                search(&mut context, *wanted, can_exclude, (skip, limit))?,
+            ),
             Purpose::Edit { paths, intents } => {
                 (format!("{tool} {}", paths.join(" ")), edit(&context, id, tool, &paths, intents)?)
             }
-            Purpose::Other {} => (tool.into(), other(&context, tool)),
+            Purpose::Other { class } => (tool.into(), other(&context, tool, class)),
             Purpose::Refused { subject, rule, reason } => {
                 let what = format!("`{}`: {}", crate::words::excerpt(&subject), visible(&reason));
                 let next =
@@ -106,6 +119,22 @@ impl Subagent<'_> {
         }
     }
 
+    /// Judged for a reader, and then for a worker that was granted nothing. Its own role and its project have no say.
+    fn kind_of(&self, grant: &Grant, text: &str) -> Result<Option<CommandKind>> {
+        let (root, cwd) = (&grant.workspace.root, self.session.caller.folder());
+        let (policy, compiled) = (self.session.gate.policy(None, &mut Vec::new())?, grant.compiled());
+        let place = Place { cwd: &cwd, ..Place::top(root, &compiled.home) };
+        let judged = |role: &str, place| {
+            judge(&policy, &Authority { role: role.into(), ..Authority::default() }, &place, text)
+        };
+        // A command that names the grant's own dotenv file does run, and the grant may have one by then.
+        Ok(if judged(READER, Place { is_private: &|_| true, ..place }).only_inspects() {
+            Some(CommandKind::Inspects)
+        } else {
+            judged("worker", place).is_plain().then_some(CommandKind::Edits)
+        })
+    }
+
     fn refuse_all(&self, tool: &str, why: &str) -> Result<Decision> {
         let (verdict, rule, reason) = (Some(Verdict::Denied), Some("grant".into()), Some(why.into()));
         let (command, tool) = (Some(tool.into()), Some(tool.into()));
@@ -125,21 +154,15 @@ impl Subagent<'_> {
 }
 
 fn read(context: &RequestContext, path: &Path) -> Judged {
-    let is_skill = || {
-        SKILL_FOLDERS
-            .iter()
-            .any(|folder| RelPath::within(&context.compiled.home.join(folder), path).is_some())
-    };
     let file = match context.may_read(path) {
         Ok(file) if file.stops_at_log && file.real.is_file() => file.real,
-        Err(denial) if denial.rule != "workspace" => return Ok(Err(denial)),
-        Err(mut denial) if !is_skill() => {
-            if context.role.runs != Runs::Nothing {
+        Ok(_) => return Ok(Ok(PASS)),
+        Err(mut denial) => {
+            if denial.rule == "workspace" && context.role.runs != Runs::Nothing {
                 denial.what += "; shell commands can also read the system and the toolchains";
             }
             return Ok(Err(denial));
         }
-        _ => return Ok(Ok(PASS)),
     };
     let mut text = Vec::new();
     disk::open_regular(&file)
@@ -151,7 +174,12 @@ fn read(context: &RequestContext, path: &Path) -> Judged {
 }
 
 /// Whether a pattern matches a secret must not show either, so the decision never depends on the pattern.
-fn search(context: &mut RequestContext, search: Search, can_exclude: bool) -> Judged {
+fn search(
+    context: &mut RequestContext,
+    search: Search,
+    can_exclude: bool,
+    (skip, limit): (usize, Option<usize>),
+) -> Judged {
     let top = match context.may_read(&path_of(search.path.as_deref().unwrap_or("."))) {
         Ok(top) => top,
         Err(denial) => return Ok(Err(denial)),
@@ -174,17 +202,9 @@ fn search(context: &mut RequestContext, search: Search, can_exclude: bool) -> Ju
             Err(error) if error.kind == ErrorKind::Usage => error.message,
             Err(error) => return Err(error),
         };
-    let mut found = Vec::new();
-    output
-        .rewind()
-        .and_then(|()| output.take(MAX_ANSWER).read_to_end(&mut found))
-        .cannot("read the search's result")?;
-    let end = match found.len() as u64 {
-        0 if notes.is_empty() => "No matches.",
-        MAX_ANSWER => "\n[There is more: narrow the search.]\n",
-        _ => "",
-    };
-    let text = format!("{}{end}{notes}", String::from_utf8_lossy(&found));
+    output.rewind().cannot("read the search's result")?;
+    let found = window(BufReader::new(output), skip, limit).cannot("read the search's result")?;
+    let text = if found.is_empty() && notes.is_empty() { "No matches.".into() } else { found + &notes };
     Ok(Ok(if can_exclude {
         Decision::Refuse {
             reason: format!("the gate ran this search itself, on what your role may read:\n{text}"),
@@ -192,6 +212,27 @@ fn search(context: &mut RequestContext, search: Search, can_exclude: bool) -> Ju
     } else {
         Decision::Answer { text }
     }))
+}
+
+/// At most `limit` lines and `MAX_ANSWER` bytes, after the first `skip` lines.
+fn window(mut output: impl BufRead, skip: usize, limit: Option<usize>) -> std::io::Result<String> {
+    for _ in 0..skip {
+        if output.skip_until(b'\n')? == 0 {
+            break;
+        }
+    }
+    let (mut found, mut bounded) = (Vec::new(), output.take(MAX_ANSWER));
+    for _ in 0..limit.unwrap_or(usize::MAX) {
+        if bounded.read_until(b'\n', &mut found)? == 0 {
+            break;
+        }
+    }
+    let end = if bounded.into_inner().fill_buf()?.is_empty() {
+        ""
+    } else {
+        "\n[There is more: narrow the search.]\n"
+    };
+    Ok(String::from_utf8_lossy(&found).into_owned() + end)
 }
 
 /// All of a call's paths are judged before any is noted.
@@ -236,14 +277,17 @@ fn refuse_edit(context: &RequestContext, objections: Vec<Objection>) -> Denial {
     first
 }
 
-fn other(context: &RequestContext, tool: &str) -> Result<Decision, Denial> {
+fn other(context: &RequestContext, tool: &str, class: ToolClass) -> Result<Decision, Denial> {
     let rules = &context.policy.settings().tools;
-    let is_in =
-        |patterns: &[String]| patterns.iter().any(|pattern| Wildcard::new(pattern).matches(tool.as_bytes()));
-    let why = if is_in(&rules.deny) {
+    let is_in = |patterns: &[String]| {
+        let mut patterns = patterns.iter().flat_map(|pattern| expand_braces(pattern).unwrap_or_default());
+        patterns.any(|pattern| Wildcard::new(&pattern).matches(tool.as_bytes()))
+    };
+    let why = if class == ToolClass::Delegating || is_in(&rules.deny) {
         "is not for subagents"
-    } else if is_in(&rules.allow)
-        || context.role.external_tools && is_in(&rules.external)
+    } else if class == ToolClass::Harmless
+        || is_in(&rules.allow)
+        || context.role.external_tools && (class == ToolClass::External || is_in(&rules.external))
         || rules.unknown == UnknownTools::Allow
     {
         return Ok(PASS);

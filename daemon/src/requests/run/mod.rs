@@ -28,6 +28,8 @@ use start::Finished;
 pub struct RunRequest<'a> {
     pub caller: &'a Caller,
     pub text: String,
+    /// Set for `write` and `edit`. The gate's own editor then runs, and `text` is only recorded.
+    pub tool: Option<&'static str>,
     pub timeout_ms: Option<u64>,
     pub mode: Mode,
     pub stdio: [OwnedFd; 3],
@@ -61,9 +63,19 @@ pub fn run(
         }
         return context.deny(None, &request.text, &refusal.into());
     }
+    run_allowed(context, request, &judgement, client)
+}
+
+/// All that follows the judgement.
+pub fn run_allowed(
+    context: &mut RequestContext<'_>,
+    request: &RunRequest<'_>,
+    judgement: &Judgement,
+    client: &mut Connection,
+) -> Result<Done> {
     edits::settle_finished(context.gate, &context.grant)?;
     context.prepare_git(Some(client))?;
-    let here = run_recorded(context, request, &judgement, request.mode == Mode::Baseline, client)?;
+    let here = run_recorded(context, request, judgement, request.mode == Mode::Baseline, client)?;
     if here.facts.verdict == Verdict::Ran {
         private::follow_ignore_rules(context);
     }
@@ -71,7 +83,7 @@ pub fn run(
     if request.mode == Mode::Compare && here.facts.verdict == Verdict::Ran {
         context.notes.push("the same on the baseline:".into());
         let _ = client.send(&Reply::Notice(std::mem::take(&mut context.notes).join("\n")), &[]);
-        let there = run_recorded(context, request, &judgement, true, client)?;
+        let there = run_recorded(context, request, judgement, true, client)?;
         let Some((word, sentence)) = baseline::compare(&here.facts, &there.facts) else {
             return Ok(context.done(there.exit, Some(report)));
         };
@@ -90,7 +102,7 @@ fn run_recorded(
     on_baseline: bool,
     client: &mut Connection,
 ) -> Result<RunRecord> {
-    let mut record = RunRecord::start(context, &request.text, judgement, on_baseline)?;
+    let mut record = RunRecord::start(context, request, judgement, on_baseline)?;
     let outcome = transact(context, request, judgement, &mut record, client);
     record.finish(context, outcome).map(|()| record)
 }
@@ -111,7 +123,9 @@ fn transact(
     if let Some(cut) = cut {
         record.note_cut(context, cut);
     }
-    if !is_verifier && (record.facts.verdict != Verdict::Ran || record.facts.on_baseline) {
+    // An editor that failed may have left half a file.
+    let is_failed_edit = request.tool.is_some() && record.exit != 0;
+    if is_failed_edit || !is_verifier && (record.facts.verdict != Verdict::Ran || record.facts.on_baseline) {
         return Ok(Outcome::Unrecorded);
     }
 

@@ -7,6 +7,7 @@ use portero_protocol::{Confines, Report, exit};
 use portero_store::RequestId;
 use portero_tree::{ChangeSet, clock, summaries};
 
+use super::RunRequest;
 use crate::error::{Error, Result};
 use crate::exec::Cut;
 use crate::requests::context::RequestContext;
@@ -15,6 +16,8 @@ use crate::words;
 pub struct RunRecord {
     pub id: RequestId,
     pub facts: history::Request,
+    /// `None` for the shell.
+    tool: Option<&'static str>,
     pub tier: Tier,
     pub reason: Option<String>,
     /// What the command wrote outside the workspace.
@@ -38,15 +41,16 @@ impl RunRecord {
     /// Writes the `start` record.
     pub fn start(
         context: &RequestContext<'_>,
-        text: &str,
+        request: &RunRequest<'_>,
         judgement: &Judgement,
         on_baseline: bool,
     ) -> Result<Self> {
-        let (id, facts) = context.begin(text)?;
+        let (id, facts) = context.begin(&request.text)?;
         let parts = judgement.commands.iter().map(|command| redact(&command.text).into()).collect();
         let record = Self {
             id,
             facts: history::Request { parts, own_exit: judgement.own_exit, on_baseline, ..facts },
+            tool: request.tool,
             tier: context.tier(),
             reason: None,
             outside: Vec::new(),
@@ -72,7 +76,7 @@ impl RunRecord {
     }
 
     pub fn entry(&self, context: &RequestContext<'_>) -> Entry {
-        let mut entry = context.entry(&self.report(context), None);
+        let mut entry = context.entry(&self.report(context), self.tool);
         entry.duration_ms = Some(clock::now_ms().saturating_sub(self.facts.at));
         entry.detail.extend(self.facts.on_baseline.then(|| ("on_baseline".into(), true.into())));
         entry.detail.extend(

@@ -11,7 +11,7 @@ use portero_tree::PathChange;
 use super::record::RunRecord;
 use super::{RunRequest, baseline, confines, network, screen};
 use crate::error::{Context, Result};
-use crate::exec::{Cut, Ended, Launch, Loan};
+use crate::exec::{Cut, Ended, Launch, Loan, editor};
 use crate::requests::context::RequestContext;
 use crate::view::Session;
 use crate::words::list;
@@ -83,6 +83,7 @@ fn attempt(
         caller: request.caller,
         cwd: &context.cwd,
         text: &request.text,
+        helper: request.tool.map(|_| editor::COMMAND),
         judgement: Some(judgement),
         checks: &context.compiled.authority().checks,
         loan,

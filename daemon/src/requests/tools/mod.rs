@@ -19,8 +19,8 @@ use crate::error::Result;
 use crate::requests::context::RequestContext;
 use crate::requests::refusal::Denial;
 use output::{BlockingWriter, Output};
-pub use scope::ReadScope;
-use scope::{Found, Unseen};
+use scope::Found;
+pub use scope::{Content, ReadScope, Unseen};
 
 const NOTHING_FOUND: u8 = 1;
 /// What a shell reports for a program whose reader has gone.

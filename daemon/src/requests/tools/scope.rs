@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use super::tree::{Entry, Folder};
 use crate::error::Context;
 use crate::git;
+use crate::grant::CompiledGrant;
 use crate::requests::context::RequestContext;
 use crate::view::Private;
 use crate::workspace::{Secrets, Workspace};
@@ -31,8 +32,7 @@ pub struct ReadScope {
     /// What the grant's view keeps.
     pub private: Option<Arc<Private>>,
     secrets: Arc<Secrets>,
-    /// The files and folders outside the workspace that it may read.
-    skills: Vec<PathBuf>,
+    grant: Arc<CompiledGrant>,
     /// The gate's own folders, which no skill opens.
     gate: Vec<PathBuf>,
     /// The feature document and its inode, if the role stops at its log.
@@ -92,7 +92,7 @@ impl ReadScope {
             git: context.compiled.git.clone(),
             private: private.cannot("look at the grant's private files")?.flatten().map(Arc::new),
             secrets: context.snapshot.secrets.clone(),
-            skills: context.skill_paths(),
+            grant: context.compiled.clone(),
             gate: [&home.state, &home.audit].iter().filter_map(|dir| dir.canonicalize().ok()).collect(),
             cut_at_log: doc.map(|doc| (doc.clone(), inode(context.root().join(doc)))),
             git_config: git::Repository::at(context.root()).and_then(|git| inode(git.common.join("config"))),
@@ -162,12 +162,16 @@ impl ReadScope {
         if let Ok(rest) = real.strip_prefix(&self.workspace.root) {
             return Ok((None, rest.to_owned()));
         }
-        let skill = self.skills.iter().find(|skill| real.starts_with(skill)).ok_or(Unseen::Outside)?;
+        let skill = self
+            .grant
+            .skills(&self.policy, &self.workspace.root)
+            .around(path, &real)
+            .ok_or(Unseen::Outside)?;
         let name = RelPath::default().child(path.file_name().unwrap_or_default());
         if real.is_file() && self.policy.secret_name(&name) == SecretName::Yes {
             return Err(Unseen::Secret);
         }
-        let top = skill.parent().filter(|_| !skill.is_dir()).unwrap_or(skill);
+        let top = skill.parent().filter(|_| !skill.is_dir()).unwrap_or(&skill);
         Ok((Some(top.to_owned()), real.strip_prefix(top).unwrap_or(&real).to_owned()))
     }
 

@@ -13,7 +13,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::{
-    Binding, DirMode, GrantId, GrantRecord, GrantState, Hold, Journal, Launched, Move, OperationKind,
+    Binding, DirMode, GrantId, GrantRecord, GrantState, Hold, Journal, Launched, Life, Move, OperationKind,
     PendingEdit, Phase, RequestId, Result, Unfinished,
 };
 
@@ -34,6 +34,26 @@ pub struct State {
     pub contents: Vec<(ContentId, PathBuf)>,
     /// The files that could not be read, and why.
     pub damaged: Vec<(PathBuf, String)>,
+}
+
+#[derive(Deserialize)]
+struct OldBinding {
+    #[serde(flatten)]
+    binding: Binding,
+    is_running: bool,
+    has_reported: bool,
+    retries: u32,
+}
+
+impl From<OldBinding> for Binding {
+    fn from(old: OldBinding) -> Self {
+        let life = match (old.is_running, old.has_reported) {
+            (false, _) => Life::Stopped,
+            (true, false) => Life::Working { retries: old.retries },
+            (true, true) => Life::Reported,
+        };
+        Self { life, ..old.binding }
+    }
 }
 
 pub struct Grant {
@@ -134,8 +154,8 @@ impl State {
             state.launches.extend(launched.map(|launched| (launched, written_at(&file))));
         }
         for file in documents(&dir.join("agents/bindings")) {
-            let binding = state.load(&file)?;
-            state.bindings.extend(binding.map(|binding| (binding, written_at(&file))));
+            let binding = state.load::<OldBinding>(&file)?;
+            state.bindings.extend(binding.map(|binding| (binding.into(), written_at(&file))));
         }
         let mut recorded = HashSet::new();
         ledger.recent(|entry| recorded.extend(entry.landing))?;

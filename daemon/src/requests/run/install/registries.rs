@@ -52,6 +52,7 @@ pub fn ask(
         caller: request.caller,
         cwd: top,
         text: &text,
+        helper: None,
         judgement: None,
         checks: &[],
         loan: &Loan::default(),

@@ -1,0 +1,5 @@
+//! Every command, and the daemon.
+
+fn main() -> std::process::ExitCode {
+    portero::main()
+}

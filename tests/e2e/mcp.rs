@@ -1,0 +1,6 @@
+//! `portero mcp`.
+
+mod client;
+mod session;
+mod tools;
+mod writes;
