@@ -1,3 +1,4 @@
+use std::ffi::OsStr;
 use std::process::Command;
 
 use serde_json::json;
@@ -6,10 +7,11 @@ use crate::model::{Step, call, say};
 use crate::scenario::{self, Dialect};
 use crate::stage::Stage;
 
+const PROGRAM: &str = "@anthropic-ai/claude-code-linux-x64/claude";
+
 struct Claude;
 
-fn agent(role: &str, task: &str, background: bool) -> Step {
-    let kind = format!("portero-{role}");
+fn agent(kind: &str, task: &str, background: bool) -> Step {
     call(
         "Agent",
         json!({"description": "a task", "subagent_type": kind, "prompt": task, "run_in_background": background}),
@@ -17,12 +19,12 @@ fn agent(role: &str, task: &str, background: bool) -> Step {
 }
 
 impl Dialect for Claude {
-    fn delegate(&self, role: &str, _: &str, task: &str, _: &str) -> Vec<Step> {
-        vec![agent(role, task, false)]
+    fn delegate(&self, kind: &str, _: &str, task: &str, _: &str) -> Vec<Step> {
+        vec![agent(kind, task, false)]
     }
 
     fn launch_without_surface(&self) -> Step {
-        agent("worker", "Do anything.", false)
+        agent("portero-worker", "Do anything.", false)
     }
 
     fn shell(&self, command: &str) -> Step {
@@ -40,20 +42,29 @@ impl Dialect for Claude {
     fn search(&self, pattern: &str) -> Step {
         call("Grep", json!({"pattern": pattern, "output_mode": "content"}))
     }
+
+    fn read_saved(&self) -> Option<Step> {
+        Some(call("Read", json!({"file_path": "@SAVED@", "offset": 4999, "limit": 3})))
+    }
 }
 
 fn client(stage: &Stage) -> Command {
-    let mut command = stage.fx.program(stage.packages.join("@anthropic-ai/claude-code-linux-x64/claude"));
+    let mut command = asking_client(stage);
+    command.args(["--allowedTools", "Bash Read Edit Write Grep"]);
+    command
+}
+
+/// Nobody answers its questions, so what it would ask about does not run.
+fn asking_client(stage: &Stage) -> Command {
+    let mut command = with_model(stage, stage.packages.join(PROGRAM));
+    command.args(["-p", "SCRIPT:parent", "--permission-mode", "default"]);
+    command
+}
+
+fn with_model(stage: &Stage, program: impl AsRef<OsStr>) -> Command {
+    let mut command = stage.fx.program(program);
     command.env("ANTHROPIC_BASE_URL", stage.url()).env("ANTHROPIC_API_KEY", "made-up");
     command.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
-    command.args([
-        "-p",
-        "SCRIPT:parent",
-        "--permission-mode",
-        "default",
-        "--allowedTools",
-        "Bash Read Edit Write Grep",
-    ]);
     command
 }
 
@@ -72,7 +83,7 @@ fn background_workers_keep_their_own_surfaces_and_the_parent_hears_of_a_bad_hand
     let stage = Stage::new();
     stage.fx.portero(&["init", "claude", "--user"]).ok();
     let launch = |name: &str| {
-        agent("worker", &format!("SCRIPT:{name}\n## Allowed edit surfaces\n- {name}/**\n"), true)
+        agent("portero-worker", &format!("SCRIPT:{name}\n## Allowed edit surfaces\n- {name}/**\n"), true)
     };
     let wait = |name: &str| Step::Until(format!("{name}-is-over"), Box::new(say("Waiting.")));
     stage
@@ -94,7 +105,7 @@ fn a_worker_in_a_work_tree_of_its_own_is_held_to_that_tree() {
     stage.fx.portero(&["init", "claude", "--user"]).ok();
     stage.fx.policy("[limits]\nhandoff_retries = 0\n");
     let Step::Call(tool, mut input) =
-        agent("worker", "SCRIPT:worker\n## Allowed edit surfaces\n- src/**\n", false)
+        agent("portero-worker", "SCRIPT:worker\n## Allowed edit surfaces\n- src/**\n", false)
     else {
         unreachable!()
     };
@@ -123,7 +134,7 @@ fn a_command_that_the_person_is_asked_about_still_runs_through_the_gate() {
     let settings = json!({"permissions": {"ask": ["Bash(touch *)"]}});
     fx.write(fx.home.join(".claude/settings.json"), settings.to_string());
     fx.policy("[limits]\nhandoff_retries = 0\n").portero(&["init", "claude", "--user"]).ok();
-    let launch = agent("worker", "SCRIPT:worker\n## Allowed edit surfaces\n- src/**\n", false);
+    let launch = agent("portero-worker", "SCRIPT:worker\n## Allowed edit surfaces\n- src/**\n", false);
     stage.model.script(
         "parent",
         [launch, Claude.shell("portero amend --grant g-1 --surface by-consent"), say("Done.")],
@@ -145,4 +156,114 @@ fn a_command_that_the_person_is_asked_about_still_runs_through_the_gate() {
         [true, true, false]
     );
     fx.portero(&["status"]).ok().prints("by-consent");
+}
+
+#[test]
+fn a_stock_agent_is_gated_from_a_subfolder() {
+    let stage = Stage::new();
+    stage.fx.portero(&["init", "claude"]).ok();
+    scenario::stock_agent_in_a_subfolder(&stage, &Claude, "general-purpose", &mut client(&stage));
+}
+
+#[test]
+fn the_gate_adds_no_prompt_and_takes_them_away_only_when_told() {
+    for no_prompts in [false, true] {
+        let stage = Stage::new();
+        stage
+            .fx
+            .portero(&[&["init", "claude"][..], if no_prompts { &["--no-prompts"] } else { &[] }].concat())
+            .ok();
+        stage.model.script("parent", [agent("general-purpose", "SCRIPT:stock", false), say("Done.")]);
+        let commands = [
+            "wc -l src/a.py | tr a-z A-Z",
+            "ls && touch allowed",
+            "touch asked",
+            "echo $((6 * 7000)); uname -s",
+            "head docs/private.md",
+        ];
+        stage.fx.write("docs/private.md", "for people only");
+        stage
+            .model
+            .script("stock", commands.map(|command| Claude.shell(command)).into_iter().chain([say("Over.")]));
+        let settings = json!({"permissions": {"deny": ["Read(docs/private.md)"]}}).to_string();
+        let rules = [
+            "--settings",
+            &settings,
+            "--allowedTools",
+            "Bash(touch allowed)",
+            "--disallowedTools",
+            "Bash(uname:*)",
+        ];
+        stage.play(asking_client(&stage).args(rules));
+
+        assert_eq!([stage.fx.exists("allowed"), stage.fx.exists("asked")], [true, no_prompts]);
+        for text in ["1 SRC/A.PY", "own rule Bash(uname:*)", "own rule Read(docs/private.md)"] {
+            stage.assert_heard("stock", text);
+        }
+        assert!(!stage.model.ever_heard("42000") && !stage.model.ever_heard("for people only"));
+    }
+}
+
+#[test]
+fn a_remote_launch_waits_for_the_person() {
+    let stage = Stage::new();
+    stage.fx.portero(&["init", "claude"]).ok();
+    let launch = json!({"description": "a task", "prompt": "SCRIPT:remote", "isolation": "remote", "run_in_background": false});
+    stage.model.script("parent", [call("Agent", launch), say("Done.")]);
+    stage.play(&mut client(&stage));
+    stage.assert_heard("parent", "another machine");
+    assert!(stage.model.last_request("remote").is_null());
+}
+
+#[test]
+fn teammates_are_gated_in_panes_and_in_the_leads_process() {
+    for mode in ["tmux", "in-process"] {
+        let stage = Stage::new();
+        let fx = &stage.fx;
+        let onboarded = json!({
+            "hasCompletedOnboarding": true, "theme": "dark", "customApiKeyResponses": {"approved": ["made-up"], "rejected": []},
+            "projects": {fx.project.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+        });
+        fx.write(fx.home.join(".claude.json"), onboarded.to_string());
+        fx.write(
+            fx.home.join(".claude/settings.json"),
+            json!({"permissions": {"allow": ["Bash"]}}).to_string(),
+        );
+        fx.policy("[limits]\nhandoff_retries = 1\n").portero(&["init", "claude", "--user"]).ok();
+        let task = "SCRIPT:alice\n## Allowed edit surfaces\n- src/**\n";
+        let alice = json!({"description": "a task", "name": "alice", "subagent_type": "portero-worker", "prompt": task});
+        let bob = json!({"description": "a task", "name": "bob", "prompt": "SCRIPT:bob"});
+        let wait = |text: &str| Step::Until(text.into(), Box::new(say("Waiting.")));
+        let parent = [
+            call("Agent", alice),
+            wait("alice-is-over"),
+            call("Agent", bob),
+            wait("bob-is-over"),
+            Claude.shell("touch ../over"),
+        ];
+        stage.model.script("parent", parent);
+        let ask = call(
+            "SendMessage",
+            json!({"to": "team-lead", "summary": "a question", "message": "Which file?"}),
+        );
+        let edits = ["touch src/by-alice", "touch docs/by-alice"].map(|command| Claude.shell(command));
+        stage.model.script("alice", edits.into_iter().chain([ask, say("too-early"), say("alice-is-over")]));
+        stage.model.script(
+            "bob",
+            [Claude.shell("touch docs/by-bob"), Claude.shell("rm README.md"), say("bob-is-over")],
+        );
+
+        // Teams need a terminal.
+        let script = r#"trap 'tmux -S ../tmux kill-server' EXIT
+            tmux -S ../tmux new -d -x 200 -y 60 "$0" --teammate-mode "$1" --permission-mode default SCRIPT:parent
+            until [ -e ../over ]; do sleep 0.1; done"#;
+        let mut client = with_model(&stage, "bash");
+        client.env("CLAUDE_CODE_EXPERIMENTAL_AGENT_TEAMS", "1").env("TERM", "xterm");
+        stage.play(client.args(["-ec", script]).arg(stage.packages.join(PROGRAM)).arg(mode));
+
+        assert_eq!(fx.bash("echo */by-* README.*").stdout, "docs/by-bob src/by-alice README.md\n", "{mode}");
+        stage.assert_heard("alice", "not accepted");
+        stage.assert_heard("parent", "Which file?");
+        stage.assert_heard("parent", "do not rely on");
+    }
 }

@@ -13,8 +13,7 @@ enum Codex {
 }
 
 impl Codex {
-    fn spawn(&self, role: &str, script: &str, task: &str) -> Step {
-        let kind = format!("portero-{role}");
+    fn spawn(&self, kind: &str, script: &str, task: &str) -> Step {
         match self {
             Self::Plain => call("multi_agent_v1.spawn_agent", json!({"agent_type": kind, "message": task})),
             // Only the scripted model can make anything of this message.
@@ -27,13 +26,14 @@ impl Codex {
 }
 
 impl Dialect for Codex {
-    fn delegate(&self, role: &str, script: &str, task: &str, ending: &str) -> Vec<Step> {
+    fn delegate(&self, kind: &str, script: &str, task: &str, ending: &str) -> Vec<Step> {
         let mut steps = Vec::new();
         let wait = match self {
             Self::Plain => {
                 call("multi_agent_v1.wait_agent", json!({"targets": ["@AGENT@"], "timeout_ms": 60000}))
             }
             Self::Encrypted => {
+                let role = kind.trim_start_matches("portero-");
                 let authority = match role {
                     "worker" => format!("--surface 'src/**' --check '{CHECK}'"),
                     "verifier" => format!("--check '{CHECK}'"),
@@ -45,12 +45,12 @@ impl Dialect for Codex {
                 call("collaboration.wait_agent", json!({"timeout_ms": 10000}))
             }
         };
-        steps.extend([self.spawn(role, script, task), Step::Until(ending.into(), Box::new(wait))]);
+        steps.extend([self.spawn(kind, script, task), Step::Until(ending.into(), Box::new(wait))]);
         steps
     }
 
     fn launch_without_surface(&self) -> Step {
-        self.spawn("worker", "unregistered", "Do anything.")
+        self.spawn("portero-worker", "unregistered", "Do anything.")
     }
 
     fn shell(&self, command: &str) -> Step {
@@ -76,6 +76,10 @@ impl Dialect for Codex {
 
     fn search(&self, pattern: &str) -> Step {
         self.shell(&format!("portero grep {pattern}"))
+    }
+
+    fn read_saved(&self) -> Option<Step> {
+        None
     }
 }
 
@@ -128,7 +132,7 @@ fn the_shim_does_not_lift_a_read_only_sandbox() {
     let task = "SCRIPT:worker\n## Allowed edit surfaces\n- src/**\n";
     stage.model.script(
         "parent",
-        codex.delegate("worker", "worker", task, "gave-up").into_iter().chain([say("Done.")]),
+        codex.delegate("portero-worker", "worker", task, "gave-up").into_iter().chain([say("Done.")]),
     );
     stage.model.script("worker", [codex.shell("touch src/new.py"), say("gave-up")]);
     let mut client = client(&stage, "gpt-5.5", "read-only", &[]);
@@ -136,4 +140,11 @@ fn the_shim_does_not_lift_a_read_only_sandbox() {
     stage.play(&mut client);
     stage.assert_heard("worker", "read-only");
     assert!(!stage.fx.exists("src/new.py"));
+}
+
+#[test]
+fn a_stock_agent_is_gated_from_a_subfolder() {
+    let stage = Stage::new();
+    let mut client = client(&stage, "gpt-5.5", "workspace-write", &[]);
+    scenario::stock_agent_in_a_subfolder(&stage, &Codex::Plain, "default", &mut client);
 }

@@ -1,4 +1,4 @@
-//! The four real agent clients, each driven through one delegation by a scripted model.
+//! The five real agent clients, each driven through its delegations by a scripted model.
 //!
 //! Run them with `tests/clients/run`, which installs the clients and takes the network away.
 

@@ -16,7 +16,7 @@ use crate::wire;
 #[derive(Clone, Debug)]
 pub enum Step {
     Say(String),
-    /// A tool's name (`namespace.name` under Codex) and its input.
+    /// A tool's name (`namespace.name` under Codex) and its input, in which `@SAVED@` is the latest file of saved output.
     Call(String, Value),
     /// Repeats a step until the request holds the text. In a call, `@AGENT@` is the latest subagent's id.
     Until(String, Box<Step>),
@@ -102,7 +102,7 @@ impl State {
     fn answer(&mut self, request: Value) -> Step {
         // A request without tools asks for a title or the like.
         let name = wire::offers_tools(&request).then(|| marker(&request)).flatten().unwrap_or_default();
-        let text = request.to_string();
+        let text = Value::from(wire::conversation(&request)).to_string();
         self.requests.push((name.clone(), request));
         let Some(steps) = self.scripts.get_mut(&name) else { return say("ok") };
         while let Some(Step::Until(awaited, step)) = steps.front() {
@@ -111,7 +111,7 @@ impl State {
             }
             steps.pop_front();
         }
-        steps.pop_front().unwrap_or_else(|| say("Nothing more."))
+        steps.pop_front().map_or_else(|| say("Nothing more."), |step| with_saved(step, &text))
     }
 }
 
@@ -119,6 +119,14 @@ fn with_agent(step: &Step, request: &str) -> Step {
     let Step::Call(tool, input) = step else { return step.clone() };
     let id = request.rsplit_once(r#"agent_id\":\""#).and_then(|(_, rest)| rest.split('\\').next());
     call(tool, serde_json::from_str(&input.to_string().replace("@AGENT@", id.unwrap_or_default())).unwrap())
+}
+
+fn with_saved(step: Step, request: &str) -> Step {
+    let Step::Call(tool, input) = &step else { return step };
+    let note = ["saved to", "Full output"].iter().filter_map(|words| request.rfind(words)).max().unwrap_or(0);
+    let path =
+        request[note..].split([' ', '\\', ']', '"']).find(|word| word.starts_with('/')).unwrap_or_default();
+    call(tool, serde_json::from_str(&input.to_string().replace("@SAVED@", path)).unwrap())
 }
 
 fn marker(request: &Value) -> Option<String> {
