@@ -1,3 +1,8 @@
+mod build_errors;
+mod declarations;
+mod early_stops;
+mod formats;
+
 use super::*;
 
 const CARGO: &str = "running 3 tests\ntest net::dns ... \x1b[31mFAILED\x1b(B\x1b[m\ntest a ... ok\ntest sum ... FAILED\n\n\
