@@ -1,5 +1,6 @@
 //! From a parent's task text to the authority that it gives.
 
+mod baseline;
 mod entries;
 mod prose;
 mod section;
@@ -179,6 +180,8 @@ struct Reader {
     /// The line whose words ("do not touch:") take back the entries after it, and the least indentation of
     /// those entries.
     withheld: Option<(usize, usize)>,
+    /// Under a `## Baseline` heading, how many entries have been read.
+    baseline_entries: Option<usize>,
 }
 
 impl Reader {
@@ -212,13 +215,17 @@ impl Reader {
             } else if let Some(section) = label(line) {
                 self.open(Some(section));
             } else if text::is_rule(line) {
-                if index == 0 || Section::titled(lines[index - 1].1).is_none() {
+                let above = index.checked_sub(1).map_or("", |above| lines[above].1);
+                if Section::titled(above).is_none() && !baseline::is_title(above) {
                     self.open(None);
                 }
-            } else if self.spec_line((number, line)) {
+            } else if self.section.is_none() && is_label(line) && baseline::is_title(line) {
+                self.baseline_entries = Some(0);
+            } else if self.spec_line((number, line)) || self.baseline_line((number, line), line) {
             } else if continues && self.section.is_some() {
                 self.warn((number, line), "it continues the item above");
             } else if self.section.is_none() && is_label(line) {
+                self.baseline_entries = None;
                 self.name_near_miss((number, line), line);
             } else if self.section.is_none() && line.split_once(':').is_some_and(is_inline_section) {
                 self.warn((number, line), "a section's title must stand on a line of its own");
@@ -242,16 +249,22 @@ impl Reader {
             if title.contains('`') {
                 self.warn(line, "an entry must stand on a line of its own, below the heading");
             }
+        } else if baseline::is_title(title) {
+            self.level = level;
+            self.baseline_entries = Some(0);
         } else if self.level.is_some() && level > self.level {
             self.warn(line, "a subheading ends the section, so nothing under it counts");
         } else {
             self.level = None;
-            self.name_near_miss(line, title);
+            if !self.baseline_line(line, title) {
+                self.name_near_miss(line, title);
+            }
         }
     }
 
     fn open(&mut self, section: Option<Section>) {
         (self.section, self.withheld) = (section, None);
+        self.baseline_entries = None;
         self.task.has_surface_section |= section == Some(Section::Surface);
     }
 
@@ -274,7 +287,7 @@ impl Reader {
     }
 
     fn entry(&mut self, line: Line, next_indent: usize) {
-        let Some(section) = self.section else { return };
+        let Some(section) = self.section else { return self.baseline_entry(line) };
         let (item, depth) = (text::unbulleted(line.1), text::indent(line.1));
         self.withheld.take_if(|(_, least)| depth < *least);
         if text::says_none(item) && !item.ends_with(':') {
@@ -349,6 +362,32 @@ impl Reader {
             }
         }
         true
+    }
+
+    /// Reads `Baseline: REV` from `words`, the line or its heading's title. False for any other line.
+    fn baseline_line(&mut self, line: Line, words: &str) -> bool {
+        baseline::labelled(words).map(|value| self.set_baseline(line, value)).is_some()
+    }
+
+    fn baseline_entry(&mut self, line: Line) {
+        let Some(count) = &mut self.baseline_entries else { return };
+        *count += 1;
+        match count {
+            1 => self.set_baseline(line, text::unbulleted(line.1)),
+            _ => self.warn(line, "only the first entry under the heading names the baseline"),
+        }
+    }
+
+    fn set_baseline(&mut self, line: Line, value: &str) {
+        match baseline::revision(value) {
+            Ok(None) => {}
+            Ok(Some(revision)) => {
+                if self.task.authority.baseline.get_or_insert_with(|| revision.to_owned()) != revision {
+                    self.warn(line, "an earlier line names another baseline");
+                }
+            }
+            Err(reason) => self.warn(line, reason),
+        }
     }
 
     fn warn(&mut self, (number, line): Line, reason: &str) {

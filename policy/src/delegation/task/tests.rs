@@ -282,3 +282,45 @@ fn an_entry_that_stands_in_the_wrong_place_is_named() {
     }
     assert_eq!(read("## Acceptance criteria\n## Checks\n- `make a`\n").warnings, [""; 0]);
 }
+
+fn baseline_and_warnings(text: &str) -> (Option<String>, usize) {
+    let task = parse(text).unwrap();
+    (task.authority.baseline, task.warnings.len())
+}
+
+#[test]
+fn a_line_or_a_heading_names_the_baseline() {
+    let texts = [
+        "Baseline: v1.2",
+        "Fix it.\n- BASELINE: `v1.2`.",
+        "**Baseline:** v1.2.",
+        "**Baseline commit**: **v1.2** - before the change",
+        "**Base commit: v1.2**",
+        "Línea base: v1.2 (abc1234)",
+        "## Baseline\n\n- `v1.2` — the release\n## Notes\nmain",
+        "Baseline\n---\nv1.2",
+        "**Baseline**\nv1.2",
+        "## Baseline: v1.2",
+        "Baseline: None.\nBaseline: v1.2\nBaseline: `v1.2`",
+    ];
+    for text in texts {
+        assert_eq!(baseline_and_warnings(text), (Some("v1.2".into()), 0), "{text}");
+    }
+    let authority = parse("## Allowed edit surfaces\n- a/\nBaseline: HEAD~2\n- b/").unwrap().authority;
+    assert_eq!((authority.baseline.as_deref(), authority.surface.len()), (Some("HEAD~2"), 2));
+}
+
+#[test]
+fn an_unclear_baseline_grants_nothing() {
+    for value in ["all tests pass", "--output=x", "`-p`", "-", "a..b", "`a b`", "main or dev", "main\u{202e}"]
+    {
+        assert_eq!(baseline_and_warnings(&format!("Baseline: {value}")), (None, 1), "{value}");
+    }
+    assert_eq!(baseline_and_warnings("## Baseline\nAll tests pass.\nmain"), (None, 2));
+    assert_eq!(baseline_and_warnings("Baseline: main\nBaseline: dev"), (Some("main".into()), 1));
+    for text in
+        ["Baseline: None.", "## Baseline\nNone.", "Fix it.\n```\nBaseline: main\n```", "The baseline: main"]
+    {
+        assert_eq!(baseline_and_warnings(text), (None, 0), "{text}");
+    }
+}
