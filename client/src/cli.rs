@@ -43,7 +43,7 @@ enum Command {
     /// Serve one grant's tools to an MCP client, on stdio
     Mcp(mcp::Args),
     /// List grants, and what waits for a decision
-    Status(parent::StatusArgs),
+    Status(parent::QueryArgs),
     /// Show what a grant or a request has landed, or what a held request would
     Diff(parent::DiffArgs),
     /// Land a held request's changes, or apply the amendment that a denied one asks for
@@ -58,6 +58,8 @@ enum Command {
     Close(parent::Target),
     /// Draft a handoff from the record, or check one against it
     Handoff(parent::HandoffArgs),
+    /// Show that a worker's checks pass in the workspace, and fail without its code; exit 0 only if so
+    Prove(parent::QueryArgs),
     /// List requests from the ledger, chart them, or verify its chain
     Audit(audit::Args),
     /// Put a runtime's subagents behind the gate
@@ -92,6 +94,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Undo(args) => parent::undo(args),
         Command::Close(args) => parent::close(args),
         Command::Handoff(args) => parent::handoff(args),
+        Command::Prove(args) => parent::prove(args),
         Command::Audit(args) => audit::run(args),
         Command::Init(args) => init::run(args),
         Command::Hook(args) => hook::run(args),

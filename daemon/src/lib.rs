@@ -33,5 +33,5 @@ mod requests;
 
 mod server;
 
-pub use exec::editor;
+pub use exec::{diagnose, editor};
 pub use server::{Stopped, serve};

@@ -61,6 +61,8 @@ sections! {
         pub corrections: u32,
         /// How often an unsupported handoff is sent back.
         pub handoff_retries: u32,
+        /// A `completed` handoff is proved by itself if its checks took no longer than this. 0 is never.
+        pub prove_seconds: u64,
     }
 
     /// Paths on the host (absolute, or starting with `~/`) and in the workspace (globs).

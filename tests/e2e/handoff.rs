@@ -118,7 +118,10 @@ fn completed_needs_the_checks_own_pass_after_the_last_edit() {
     fixture.run(&token, &format!("echo 'A = 1' > src/a.py && {SUITE} 2>&1 | tail -3")).ok();
     check(&fixture, &token, &completed).ok();
     check(&fixture, &token, &format!("\u{feff}```yaml\n{completed}```\n").replace('\n', "\r\n")).ok();
-    check(&fixture, &token, &completed.replace(": OK", ": 9 passed")).exits(1).prints("1 passed");
+    check(&fixture, &token, &completed.replace(": OK", ": 9 passed"))
+        .ok()
+        .prints("warning")
+        .prints("1 passed");
     fixture.run(&token, &format!("{SUITE} && echo '# late' >> src/a.py")).ok();
     check(&fixture, &token, &completed).exits(1).prints("before the latest edit");
 }

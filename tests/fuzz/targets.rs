@@ -113,6 +113,7 @@ fn with_facts(command: &str, output: &str, ask: impl Fn(&Facts)) {
             history: &history,
             specs: &["S1".into()],
             others_last_edit: None,
+            changed_since: &|_| Vec::new(),
             corrections: 2,
             is_test_file: &|_| false,
             is_restored: &|_| false,

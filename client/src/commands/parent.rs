@@ -34,7 +34,7 @@ impl Target {
 }
 
 #[derive(clap::Args)]
-pub struct StatusArgs {
+pub struct QueryArgs {
     #[command(flatten)]
     target: Target,
     #[arg(long)]
@@ -138,8 +138,12 @@ pub fn grant(args: GrantArgs) -> Result<u8, Failure> {
     show(connect::ask(args.workspace.caller()?, Request::Grant(args.flags.into_spec()?))?, false)
 }
 
-pub fn status(args: StatusArgs) -> Result<u8, Failure> {
+pub fn status(args: QueryArgs) -> Result<u8, Failure> {
     args.target.ask(args.json, |grant| Request::Status { grant })
+}
+
+pub fn prove(args: QueryArgs) -> Result<u8, Failure> {
+    args.target.ask(args.json, |grant| Request::Prove { grant })
 }
 
 pub fn diff(args: DiffArgs) -> Result<u8, Failure> {

@@ -1,11 +1,11 @@
 //! The text that a call returns: its bounded output, then the gate's own words.
 
+use portero_daemon::diagnose;
 use portero_policy::Verdict;
 use portero_protocol::{Done, Request, Tool};
 
 use crate::failure::Failure;
 use crate::output::attributed;
-use crate::shim::diagnose;
 use crate::shim::kept::Kept;
 
 /// What `grep` and `glob` exit with when nothing matches.
@@ -73,7 +73,8 @@ impl Output {
         let gap = self.gap(kind);
         let output = self.kept.join(&gap);
 
-        let causes = done.confines.iter().flat_map(|confines| diagnose::causes(&output, confines));
+        let causes =
+            done.confines.iter().flat_map(|confines| diagnose::causes(&output, confines, ".".as_ref()));
         let mut last_words: String =
             done.notes.into_iter().chain(causes).map(|note| attributed(&note)).collect();
         let exit_code = done.report.and_then(|report| report.exit_code);

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{OFlags, fstat};
@@ -22,6 +23,7 @@ use crate::failure::Failure;
 pub fn run(args: &[OsString]) -> Result<u8, Failure> {
     let [results, site, text] = args else { return Err(Failure::usage("__check is the daemon's own")) };
     let failed = |error: io::Error| Failure::gate(format!("cannot watch the check: {error}"));
+    let (started_at, start) = (portero_tree::clock::next_tick(), Instant::now());
     let (code, kept) = watch(results, text).map_err(failed)?;
     let truncated = kept.left_out > 0;
     let result = serde_json::json!({
@@ -29,6 +31,8 @@ pub fn run(args: &[OsString]) -> Result<u8, Failure> {
         "exit_code": code,
         "output": String::from_utf8_lossy(&kept.join("\n")),
         "truncated": truncated,
+        "started_at": started_at,
+        "duration_ms": start.elapsed().as_millis() as u64,
     });
     let path = std::path::Path::new("/proc/self/fd").join(results);
     let file = std::fs::File::options().append(true).open(path).map_err(failed)?;

@@ -1,7 +1,6 @@
 //! The shim: sends a command to the daemon and behaves like the shell that would have run it.
 
 pub mod check;
-pub mod diagnose;
 pub mod kept;
 mod streams;
 pub mod tools;
@@ -11,6 +10,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
+use portero_daemon::diagnose;
 use portero_policy::{decode, shell};
 use portero_protocol::{Access, Command, Envelope, Mode, Report, Request, Run, Socket, is_token, text_of};
 
@@ -33,7 +33,7 @@ pub struct RunArgs {
     /// Run on the baseline commit; nothing lands
     #[arg(long, conflicts_with = "compare")]
     on_baseline: bool,
-    /// Run here and on the baseline, and say whether a failure is new
+    /// Run here and on the baseline, and compare the exit codes and the output
     #[arg(long)]
     compare: bool,
     #[command(flatten)]
@@ -209,7 +209,7 @@ pub fn run(args: RunArgs) -> Result<u8, Failure> {
             done.notes.iter().for_each(|note| say(note));
             done.confines
                 .iter()
-                .flat_map(|confines| diagnose::causes(&errors, confines))
+                .flat_map(|confines| diagnose::causes(&errors, confines, ".".as_ref()))
                 .for_each(|line| say(&line));
             // The command wrote to a pipe, so it never learned of this.
             let lost =

@@ -33,6 +33,8 @@ pub enum Kind {
     Policy,
     Agent,
     Connection,
+    /// The verdict of `prove`.
+    Proof,
     Recovery,
     /// Old files are about to be removed; `detail.through` is their last record.
     Retention,

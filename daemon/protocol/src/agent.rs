@@ -126,8 +126,8 @@ pub enum Act {
     },
     /// The runtime has saved the output of one of its calls in this file, which it may then read.
     Saved { path: String },
-    /// It hands its report to the parent, and stops if `last`.
-    Report { text: String, last: bool },
+    /// It hands its report to the parent, and stops if `last`. The hook waits `seconds` for the answer.
+    Report { text: String, last: bool, seconds: u64 },
     /// It is gone, with or without a report.
     End {},
 }

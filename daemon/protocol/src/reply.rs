@@ -1,5 +1,6 @@
 //! What the daemon sends: any number of notices, then one final reply.
 
+use portero_policy::delegation::evidence::{Comparison, Sameness};
 use portero_policy::{Authority, Change, RelPath, Tier, Verdict};
 use serde::{Deserialize, Serialize};
 
@@ -108,9 +109,15 @@ pub struct Report {
     /// The exit code on the baseline commit, after `--compare`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline_exit_code: Option<i32>,
-    /// After `--compare`: `passes`, `fixed`, `new_failure` or `old_failure`.
+    /// After `--compare`: `passes`, `fixed`, `new_failure`, `old_failure` or `unknown`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub comparison: Option<String>,
+    pub comparison: Option<Comparison>,
+    /// After `--compare`: `same`, `similar`, `different` or `unknown`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Sameness>,
+    /// The commit that `--on-baseline` or `--compare` used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_commit: Option<String>,
     /// What the command wrote outside the workspace, caches and temporary files aside. It stays private.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outside: Vec<String>,

@@ -105,6 +105,10 @@ pub enum Request {
         grant: Option<String>,
         paths: Vec<String>,
     },
+    /// Runs a worker's checks with its code and without it. Notices tell the progress.
+    Prove {
+        grant: Option<String>,
+    },
     Grant(Box<GrantSpec>),
     Amend {
         grant: Option<String>,

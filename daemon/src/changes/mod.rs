@@ -11,6 +11,7 @@ pub mod journals;
 pub mod log;
 mod merge;
 mod moves;
+pub mod others;
 mod provenance;
 mod renames;
 pub mod reverse;

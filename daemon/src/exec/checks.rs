@@ -23,6 +23,8 @@ struct Result {
     exit_code: i32,
     output: String,
     truncated: bool,
+    started_at: i64,
+    duration_ms: u64,
 }
 
 pub struct Watcher {
@@ -66,13 +68,13 @@ impl Watcher {
         script
     }
 
-    /// The checks that ended, in that order.
+    /// The checks that ended, in that order. `map` rewrites the paths in their output.
     pub fn results(
         mut self,
         text: &str,
         judgement: &Judgement,
-        checks: &[String],
         mask: &Mask,
+        map: impl Fn(&str) -> String,
     ) -> Vec<CheckRun> {
         let mut lines = Vec::new();
         let _ =
@@ -80,16 +82,19 @@ impl Watcher {
         let run = |result: Result| {
             let index: usize = result.site.strip_prefix(&self.nonce)?.strip_prefix('-')?.parse().ok()?;
             let site = judgement.checks.get(index)?;
-            let output = String::from_utf8_lossy(&mask.apply(result.output.as_bytes())).into_owned();
+            let output = map(&String::from_utf8_lossy(&mask.apply(result.output.as_bytes())));
             let start = if result.exit_code == 0 { output.len().saturating_sub(KEPT_OF_A_PASS) } else { 0 };
             Some(CheckRun {
-                check: checks.get(site.check)?.clone(),
+                check: site.step.clone(),
                 command: portero_ledger::redact(&text[site.span.clone()]).into(),
                 exact: site.exact,
                 after_edits: site.after_edits,
                 exit_code: result.exit_code,
                 output: portero_ledger::redact(&output[output.ceil_char_boundary(start)..]).into(),
                 truncated: result.truncated || start > 0,
+                duration_ms: result.duration_ms,
+                started_at: Some(result.started_at),
+                obstacle: None,
             })
         };
         lines

@@ -34,8 +34,6 @@ pub struct Launch<'a> {
     pub helper: Option<&'a str>,
     /// `None` for the gate's own scripts.
     pub judgement: Option<&'a Judgement>,
-    /// The grant's checks.
-    pub checks: &'a [String],
     pub loan: &'a Loan,
     pub screened: &'a Screened,
     pub stdio: &'a [OwnedFd; 3],
@@ -159,9 +157,11 @@ impl Launch<'_> {
             }
         }
         let traffic = attached.finish();
-        let checks = watcher
-            .zip(watched)
-            .map(|(watcher, judgement)| watcher.results(self.text, judgement, self.checks, &self.loan.mask));
+        let checks = watcher.zip(watched).map(|(watcher, judgement)| {
+            watcher.results(self.text, judgement, &self.loan.mask, |output| {
+                as_in_workspace(output, session.tree(), &workspace.root)
+            })
+        });
         Ok(Some(Ended {
             exit,
             cut,
@@ -172,6 +172,11 @@ impl Launch<'_> {
             remains: running,
         }))
     }
+}
+
+/// Output with the workspace's path in place of a copy's, so that it reads the same from every view.
+pub fn as_in_workspace(output: &str, copy: &Path, workspace: &Path) -> String {
+    output.replace(&*copy.to_string_lossy(), &workspace.to_string_lossy())
 }
 
 /// Without namespaces, the workspace and `/tmp` are elsewhere. Any of the four may lie beneath `/tmp`.

@@ -1,6 +1,7 @@
 //! Runs a judged command, confined. It knows nothing of grants or of what becomes of the changes.
 
 mod checks;
+pub mod diagnose;
 pub mod editor;
 mod launch;
 mod lend;
@@ -8,7 +9,7 @@ mod outside;
 mod sandboxes;
 mod wait;
 
-pub use launch::{Ended, Launch, Screened};
+pub use launch::{Ended, Launch, Screened, as_in_workspace};
 pub use lend::Loan;
 pub use sandboxes::{Confined, Executor, Needs, Sandboxes};
 pub use wait::Cut;

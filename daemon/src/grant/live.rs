@@ -59,6 +59,16 @@ impl Grant {
         }
     }
 
+    /// A twin with the same authority and none of this grant's views and sandboxes. It lasts for one request.
+    pub fn throw_away(&self) -> Self {
+        let mut compiled = CompiledGrant::clone(&self.compiled());
+        compiled.record.state = GrantState::Once;
+        Self {
+            parent_env: self.parent_env.clone(),
+            ..Self::new(compiled, self.workspace.clone(), &self.store)
+        }
+    }
+
     pub fn compiled(&self) -> Arc<CompiledGrant> {
         lock(&self.compiled).clone()
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use portero_policy::Tier;
+use portero_protocol::Caller;
 use portero_tree::{PathChange, ScratchDir, lock};
 
 use crate::exec::Sandboxes;
@@ -16,8 +17,10 @@ use crate::workspace::Workspace;
 #[derive(Default)]
 pub struct Resources {
     pub sandboxes: Sandboxes,
-    /// Set while the baseline's view holds the baseline commit.
-    pub baseline: Mutex<Option<BaselineStamp>>,
+    /// Set while the baseline's view holds the baseline commit, whose id this has too.
+    pub baseline: Mutex<Option<(BaselineStamp, String)>>,
+    /// Who last ran a check, so that the proof of its report runs in the same environment.
+    pub check_caller: Mutex<Option<Caller>>,
     /// The rules under which the private files were last classed.
     pub classed_under: Mutex<Option<RulesStamp>>,
     /// The daemon stopped without saving what this grant's view kept.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::corrections;
-use portero_policy::delegation::history::{self, Event};
+use portero_policy::delegation::history::{self, Event, Revision};
 use portero_policy::{HandoffKind, Judgement, Place, Policy, RelPath, Role, Tier, Verdict, judge};
 use portero_protocol::{Caller, Connection, Done, Reply, Report, exit};
 use portero_store::{GrantState, RequestId};
@@ -16,7 +16,7 @@ use portero_tree::{clock, disk};
 use super::notice;
 use super::refusal::Denial;
 use crate::cancel::Cancel;
-use crate::changes::Rules;
+use crate::changes::{Rules, others};
 use crate::error::{Context, Error, Result};
 use crate::exec::Needs;
 use crate::gate::Gate;
@@ -237,6 +237,13 @@ impl RequestContext<'_> {
         }))
     }
 
+    /// What anybody but this grant has changed since `revision`.
+    pub fn changed_since(&self, revision: Revision) -> Vec<(RelPath, Revision)> {
+        // Without its operations, the grant's own changes count as somebody else's.
+        let own = self.gate.store.operations(self.grant.id).unwrap_or_default();
+        others::changed_since(revision, &self.rules(), &own)
+    }
+
     /// The id and the first facts of a new request. `command` is the text, or a tool's arguments.
     pub fn begin(&self, command: &str) -> Result<(RequestId, history::Request)> {
         let command = portero_ledger::redact(&portero_policy::decode(command).to_string_lossy()).into_owned();
@@ -261,6 +268,7 @@ impl RequestContext<'_> {
             mutated: facts.mutated.clone(),
             edited_copy: facts.edited_copy.clone(),
             connected: facts.connected,
+            baseline_commit: facts.baseline_commit.clone(),
             ..Report::default()
         }
     }

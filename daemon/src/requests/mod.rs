@@ -19,6 +19,7 @@ pub mod grant;
 pub mod handoff;
 pub mod inspect;
 pub mod offer;
+pub mod prove;
 pub mod revert;
 pub mod run;
 pub mod status;

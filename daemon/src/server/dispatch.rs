@@ -19,8 +19,8 @@ use crate::error::{Context, Error, Result};
 use crate::requests::context::RequestContext;
 use crate::requests::run::{self, RunRequest};
 use crate::requests::{
-    agents, amend, approve, close, diff, explain, grant, handoff, inspect, revert, status, target, tools,
-    undo, write,
+    agents, amend, approve, close, diff, explain, grant, handoff, inspect, prove, revert, status, target,
+    tools, undo, write,
 };
 use crate::tally::Tally;
 
@@ -153,6 +153,11 @@ impl Server {
             Ok::<_, Error>(context)
         };
         let named = |wanted: Option<String>| target::one(gate, wanted.as_deref(), caller);
+        let look_at = |wanted| {
+            let mut context = RequestContext::for_parent(gate, named(wanted)?, Vec::new())?;
+            context.cancel = cancel.clone();
+            Ok::<_, Error>(context)
+        };
         match envelope.request {
             Request::Run(run) => {
                 let (text, stdio) = (run::text_of(run.command)?, descriptors(client)?);
@@ -176,7 +181,11 @@ impl Server {
             Request::Explain { grant, command } => {
                 Ok(explain::explain(&mut admit(grant)?, &run::text_of(command)?))
             }
-            Request::Handoff { grant, text } => handoff::serve(gate, named(grant)?, text.as_deref()),
+            Request::Handoff { grant, text } => {
+                let request = handoff::Request { text: text.as_deref(), caller, patience: None };
+                handoff::serve(&mut look_at(grant)?, &request, client)
+            }
+            Request::Prove { grant } => prove::serve(&mut look_at(grant)?, caller, client),
             Request::Revert { grant, paths } => {
                 let mut context = RequestContext::for_subagent(gate, named(grant)?, caller, Vec::new())?;
                 context.cancel = cancel;
@@ -203,7 +212,9 @@ impl Server {
             Request::Approve { id } => approve::approve(gate, &id, cancel),
             Request::Decline { id } => approve::decline(gate, &id),
             Request::Inspect {} => inspect::inspect(gate, caller),
-            Request::Agent(request) => agents::serve(gate, *request, caller, &mut next.opened),
+            Request::Agent(request) => {
+                agents::serve(gate, *request, caller, (client, cancel), &mut next.opened)
+            }
             Request::Ping {} => {
                 let (pid, grants) = (std::process::id(), gate.grants.all().len());
                 Ok(Done::data(&DaemonStatus { pid, release: RELEASE.into(), protocol: VERSION, grants }))

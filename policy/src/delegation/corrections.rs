@@ -1,7 +1,8 @@
 //! The correction limit: fail, fix, fail, fix, fail, stop.
 
+use super::evidence::{Outcome, outcome};
 use super::history::Event;
-use super::runners::{self, Outcome};
+use crate::judge::steps_of;
 use crate::{Authority, Change, RelPath, Verdict};
 
 /// The first check that still fails after `limit` corrections, plus those that the parent added.
@@ -18,7 +19,8 @@ pub fn spent(
     let limit = added.fold(limit, u32::saturating_add);
     let is_spent = |check: &&String| {
         let mut streak = Streak::default();
-        history.iter().for_each(|event| streak.follow(event, check, authority, is_test_file));
+        let steps = [vec![(*check).clone()], steps_of(check)].concat();
+        history.iter().for_each(|event| streak.follow(event, &steps, authority, is_test_file));
         streak.failed_fixes.is_some_and(|fixes| fixes >= limit)
     };
     authority.checks.iter().find(is_spent).cloned()
@@ -35,21 +37,30 @@ struct Streak {
 }
 
 impl Streak {
+    /// `steps` are the whole check, and then each of its steps.
     fn follow(
         &mut self,
         event: &Event,
-        check: &str,
+        steps: &[String],
         authority: &Authority,
         is_test: &dyn Fn(&RelPath) -> bool,
     ) {
         match event {
             Event::Request(request) if request.verdict == Verdict::Ran && !request.on_baseline => {
                 let mut pending = request.changes.as_slice();
-                for run in request.checks.iter().filter(|run| run.exact && run.check == check) {
+                for run in request.checks.iter().filter(|run| run.exact && steps.contains(&run.check)) {
                     if run.after_edits {
                         self.edit(std::mem::take(&mut pending), is_test);
                     }
-                    self.ran(matches!(runners::outcome(run, &authority.known_failures), Outcome::Failed(_)));
+                    let is_last = [steps.first(), steps.last()].contains(&Some(&run.check));
+                    match outcome(run, &authority.known_failures) {
+                        // No correction of the worker's can mend these.
+                        Outcome::Unfinished => {}
+                        _ if run.obstacle.is_some() => {}
+                        Outcome::Failed(_) | Outcome::Unreadable => self.ran(true),
+                        Outcome::Passed | Outcome::Excused if is_last => self.ran(false),
+                        Outcome::Passed | Outcome::Excused => {}
+                    }
                 }
                 self.edit(pending, is_test);
             }
@@ -57,7 +68,7 @@ impl Streak {
             | Event::Amended { changes, .. }
             | Event::Adjusted { changes, .. } => self.edit(changes, is_test),
             Event::Undone { .. } => *self = Self::default(),
-            Event::Request(_) | Event::Declined { .. } => {}
+            Event::Request(_) | Event::Declined { .. } | Event::Proved(_) => {}
         }
     }
 

@@ -4,8 +4,12 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::runners;
+use super::evidence::Compared;
+use super::proof::Proof;
 use crate::{Authority, Change, RelPath, Verdict};
+
+/// A state of the workspace: a time in nanoseconds since 1970. A file that anybody changes later has a later change time.
+pub type Revision = i64;
 
 /// One entry of a grant's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,17 +19,37 @@ pub enum Event {
     /// A shell command, or an edit through a runtime's own tool.
     Request(Request),
     /// The parent landed the changes of the held request `id`.
-    Approved { id: String, at: u64, changes: Vec<Change> },
+    Approved {
+        id: String,
+        at: u64,
+        changes: Vec<Change>,
+    },
     /// The parent dropped the changes of the held request `id`, or said no to its offer.
-    Declined { id: String, at: u64 },
+    Declined {
+        id: String,
+        at: u64,
+    },
     /// The parent widened the grant. `corrections` more fixes are allowed for each check, and
     /// `changes` are private files that an `--output` landed.
-    Amended { id: String, at: u64, corrections: u32, changes: Vec<Change> },
+    Amended {
+        id: String,
+        at: u64,
+        corrections: u32,
+        changes: Vec<Change>,
+    },
     /// The parent took back everything that had landed.
-    Undone { id: String, at: u64 },
+    Undone {
+        id: String,
+        at: u64,
+    },
     /// The grant's files changed outside a request of its own: one operation was undone, or a part of a
     /// landing could not be taken back.
-    Adjusted { id: String, at: u64, changes: Vec<Change> },
+    Adjusted {
+        id: String,
+        at: u64,
+        changes: Vec<Change>,
+    },
+    Proved(Proof),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +58,12 @@ pub struct Request {
     pub id: String,
     /// When it started, in milliseconds since 1970.
     pub at: u64,
+    /// The workspace that it ran on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
+    /// Where in the workspace it started, if it ran a check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder: Option<RelPath>,
     /// The whole text, without secret values.
     pub command: String,
     /// Each simple command in it.
@@ -56,7 +86,17 @@ pub struct Request {
     /// Those of `private` that are no build caches.
     pub generated: Vec<RelPath>,
     pub checks: Vec<CheckRun>,
+    /// More of its text than the checks could have written files.
+    pub edits_beside_checks: bool,
+    /// The secret files and variables that its failing checks did not get.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
     pub on_baseline: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_commit: Option<String>,
+    /// On the baseline's half of `--compare`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compared: Option<Compared>,
     /// Tracked files that earlier probes had edited in a verifier's copy when this one started.
     pub edited_copy: Vec<RelPath>,
     /// Tracked files that a check changed in a verifier's copy.
@@ -65,17 +105,17 @@ pub struct Request {
     pub connected: bool,
 }
 
-/// One run of a check, wherever it stood in the text.
+/// One run of a step of a check, wherever it stood in the text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CheckRun {
-    /// The check, as the grant spells it.
+    /// The step with its set-up. For most checks that is all of it, as the grant spells it.
     pub check: String,
     /// What ran: the check, perhaps with arguments that focus it.
     pub command: String,
     /// It ran unaltered, so it counts as the check.
     pub exact: bool,
-    /// Nothing after it in the text could edit, so it saw all of the request's changes.
+    /// It saw all of the request's changes.
     pub after_edits: bool,
     /// The check's own exit code.
     pub exit_code: i32,
@@ -83,6 +123,13 @@ pub struct CheckRun {
     pub output: String,
     /// The middle of the output is missing.
     pub truncated: bool,
+    pub duration_ms: u64,
+    /// Whatever was written before it started has an earlier time, and nothing else has.
+    #[serde(skip)]
+    pub started_at: Option<Revision>,
+    /// What the gate kept from it, if its failure names that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
 }
 
 impl Event {
@@ -93,7 +140,7 @@ impl Event {
             | Self::Approved { changes, .. }
             | Self::Amended { changes, .. }
             | Self::Adjusted { changes, .. } => changes,
-            Self::Request(_) | Self::Declined { .. } | Self::Undone { .. } => &[],
+            Self::Request(_) | Self::Declined { .. } | Self::Undone { .. } | Self::Proved(_) => &[],
         }
     }
 }
@@ -120,27 +167,8 @@ pub fn waiting_offers<'a>(history: &'a [Event], authority: &Authority) -> Vec<(&
 }
 
 impl Request {
-    /// The checks and tests that fail here but not in `baseline`, a run of the same text.
-    pub fn new_failures(&self, baseline: &Self) -> Vec<String> {
-        let beyond =
-            |run: &CheckRun| run.new_failures(baseline.checks.iter().find(|old| old.command == run.command));
-        self.checks.iter().flat_map(beyond).collect()
-    }
-}
-
-impl CheckRun {
-    /// Without a run on the baseline, as behind a `&&` that failed there, nothing is known to be old.
-    pub(super) fn new_failures(&self, baseline: Option<&Self>) -> Vec<String> {
-        let Some(baseline) = baseline.filter(|baseline| baseline.exit_code != 0) else {
-            return (self.exit_code != 0).then(|| self.command.clone()).into_iter().collect();
-        };
-        let (here, there) = (runners::read(self), runners::read(baseline));
-        let mut new: Vec<_> = here.failing.into_iter().filter(|test| !there.failing.contains(test)).collect();
-        // A build that breaks here hides the tests that failed there.
-        if new.is_empty() && here.tallies.is_empty() && !there.tallies.is_empty() {
-            new.push(self.command.clone());
-        }
-        new.retain(|_| self.exit_code != 0);
-        new
+    /// Version 1 of the state noted only when it started.
+    pub fn revision(&self) -> Revision {
+        self.revision.unwrap_or(self.at.cast_signed().saturating_mul(1_000_000))
     }
 }

@@ -2,8 +2,10 @@
 
 pub mod corrections;
 pub mod doc;
+pub mod evidence;
 pub mod handoff;
 pub mod history;
+pub mod proof;
 mod runners;
 pub mod task;
 mod text;

@@ -216,10 +216,28 @@ pub(super) fn squeeze(text: &str) -> String {
 
 /// Untrusted text for a message: one line, of bounded length.
 pub(super) fn excerpt(text: &str) -> String {
+    cut(text, 160)
+}
+
+pub(super) fn cut(text: &str, characters: usize) -> String {
     let text = text.trim();
-    match text.char_indices().nth(160) {
+    match text.char_indices().nth(characters) {
         Some((end, _)) => format!("{}...", crate::visible(&text[..end])),
         None => crate::visible(text),
+    }
+}
+
+/// A command or a path as a message quotes it.
+pub(super) fn quoted(text: &str) -> String {
+    format!("`{}`", excerpt(&squeeze(text)))
+}
+
+/// The first few of a list, for a message.
+pub(super) fn some<T: ToString>(items: &[T]) -> String {
+    let shown: Vec<_> = items.iter().take(5).map(|item| excerpt(&item.to_string())).collect();
+    match items.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 

@@ -1,27 +1,32 @@
 //! Finds the grant's checks in a text, so that each one's own exit code can be recorded.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::CheckSite;
 use super::invoke::Reach;
+use super::steps::{cd_target, effects_of, is_inherited, is_setup, only_command, steps_of};
 use super::walk::Judge;
-use crate::programs::{self, Steers, Use};
+use crate::programs::{self, Use};
 use crate::shell::arg::{self, Arg};
 use crate::shell::syntax::{Command, Form, Join, List, Pipeline, Redirect, Target, Word, each_command};
 use crate::shell::{self, Budget, MAX_NESTING};
 use crate::{Authority, RelPath};
 
-/// Commands that only prepare the shell for the next one.
-const SETUP: [&str; 8] = ["cd", "pushd", "export", "set", "unset", "source", ".", "umask"];
 /// Commands that do the same in any folder, as long as they name no file.
 const QUIET: [&str; 12] =
     ["echo", "printf", "true", "false", "exit", "head", "tail", "grep", "cat", "tee", "wc", "sort"];
 
+/// One form in which a text can hold one step of a check.
 pub(super) struct Check {
-    /// Where its leading `cd` goes. The rest is the check in that folder, however the text gets there.
-    folder: Option<String>,
+    step: String,
+    /// Where its leading `cd` goes. The rest is the step in that folder, however the text gets there.
+    folder: Option<PathBuf>,
+    /// The set-up that must be in effect before `list`.
+    required: Vec<String>,
+    /// All the set-up that the step spells, which alone may be in effect.
+    pub allowed: Vec<String>,
     list: List,
     /// Its arguments, if it is one simple command.
     args: Option<Vec<Arg>>,
@@ -34,44 +39,50 @@ pub(super) struct Site {
     /// The same when it starts.
     edits_before: usize,
     repeats: bool,
+    /// How often the environment had been changed when it starts.
+    setups_before: usize,
 }
 
 pub(super) fn of_grant(authority: &Authority) -> Vec<Check> {
-    let checks = authority.checks.iter().map(|text| {
-        let mut list = shell::parse_alone(text).unwrap_or_default();
-        let folder = match &list[..] {
-            [first, _, ..] if first.then == Join::And => only_command(first).and_then(cd_target),
-            _ => None,
-        };
-        list.drain(..usize::from(folder.is_some()));
+    let mut forms = Vec::new();
+    for check in &authority.checks {
+        for step in steps_of(check) {
+            // With its set-up, which then runs in the same child shell; and after set-up that the text has done.
+            let whole = Check::new(&step, |at, command| at == 0 && cd_target(command).is_some());
+            let bare = Check::new(&step, |_, command| is_inherited(command));
+            forms.extend((bare.list.len() == 1 && whole.list.len() > 1).then_some(bare));
+            forms.push(whole);
+        }
+    }
+    forms
+}
+
+impl Check {
+    /// Takes the leading commands for which `is_done_before` holds out of the step.
+    fn new(step: &str, is_done_before: impl Fn(usize, &Command) -> bool) -> Self {
+        let mut list = shell::parse_alone(step).unwrap_or_default();
+        let (mut folder, mut required, mut allowed) = (None::<PathBuf>, Vec::new(), Vec::new());
+        each_command(&list, &mut |command| allowed.extend(effects_of(command)));
+        let chained = list.iter().take_while(|pipeline| pipeline.then == Join::And).map_while(only_command);
+        let mut leading = 0;
+        for command in chained {
+            if !is_done_before(leading, command) {
+                break;
+            }
+            cd_target(command).into_iter().for_each(|target| folder.get_or_insert_default().push(target));
+            required.extend(effects_of(command));
+            leading += 1;
+        }
+        list.drain(..leading);
         let alone = if let [only] = &list[..] { only_command(only) } else { None };
         let alone = alone.filter(|command| {
             command.form == Form::Simple && command.redirects.iter().all(Redirect::merges_stderr)
         });
         let args = alone
-            .and_then(|command| arg::expand(&command.words, &mut Budget::new(text.len(), MAX_NESTING)).ok());
-        Check { folder, list, args: args.filter(|args| !args.is_empty()) }
-    });
-    checks.collect()
-}
-
-fn only_command(pipeline: &Pipeline) -> Option<&Command> {
-    match &pipeline.stages[..] {
-        [command] if !pipeline.negated && pipeline.then != Join::Background => Some(command),
-        _ => None,
+            .and_then(|command| arg::expand(&command.words, &mut Budget::new(step.len(), MAX_NESTING)).ok());
+        let args = args.filter(|args| !args.is_empty());
+        Self { step: step.into(), folder, required, allowed, list, args }
     }
-}
-
-fn cd_target(command: &Command) -> Option<String> {
-    let is_bare = command.assignments.is_empty() && command.redirects.is_empty();
-    match &command.words[..] {
-        [_, folder] if is_bare && folder.is_literal() && command.name()? == "cd" => Some(folder.text()),
-        _ => None,
-    }
-}
-
-fn is_setup(command: &Command) -> bool {
-    command.form == Form::Simple && command.name().is_none_or(|name| SETUP.contains(&&name[..]))
 }
 
 fn is_quiet(command: &Command) -> bool {
@@ -164,8 +175,8 @@ impl Judge<'_> {
             return None;
         }
         if let Some(check) = self.check_in_a_shell(args) {
-            let is_steered = self.scope.variables.iter().any(|variable| variable.steers != Steers::Nothing);
-            return self.record(check, span, self.is_in(".") && !is_steered, true);
+            let exact = self.is_in(Path::new(".")) && self.scope.setup.iter().all(|each| each.is_activation);
+            return self.record(&self.authority.checks[check], span, exact, true);
         }
         let candidates = self.checks.iter().enumerate().filter_map(|(index, check)| {
             let ours = check.args.as_ref().filter(|ours| ours.len() <= args.len())?;
@@ -176,11 +187,16 @@ impl Judge<'_> {
                 last.is_some_and(|variable| variable.value == each.value.text())
             });
             (same_name && has_variables && ours.iter().zip(args).skip(1).all(same)).then_some(())?;
-            Some((self.stands_alike(check)? && ours.len() == args.len(), ours.len(), index))
+            Some((
+                self.stands_alike(check)? && ours.len() == args.len(),
+                (ours.len(), check.required.len()),
+                index,
+            ))
         });
-        let (exact, _, check) =
-            candidates.max_by_key(|&(exact, words, index)| (exact, words, std::cmp::Reverse(index)))?;
-        self.record(check, span, exact, args.iter().all(Arg::is_known))
+        let (exact, _, index) =
+            candidates.max_by_key(|&(exact, size, index)| (exact, size, std::cmp::Reverse(index)))?;
+        let check = &self.checks[index];
+        self.record(&check.step, span, exact, args.iter().all(Arg::is_known))
     }
 
     /// The check whose whole text `args` hand to `bash -c`.
@@ -193,7 +209,7 @@ impl Judge<'_> {
     }
 
     /// Whether the shell is in `folder`, taken from the workspace or from the caller's folder.
-    fn is_in(&self, folder: &str) -> bool {
+    fn is_in(&self, folder: &Path) -> bool {
         let folded = |path: &Path| RelPath::within(Path::new("/"), path);
         let cwd = self.scope.cwd.as_deref().and_then(folded);
         cwd.is_some()
@@ -211,39 +227,36 @@ impl Judge<'_> {
         });
         let (exact, length, check) =
             candidates.max().filter(|_| !list[at].negated && self.defined.is_empty())?;
-        let stages = self.checks[check].list[length - 1].stages.len();
+        let check = &self.checks[check];
+        let stages = check.list[length - 1].stages.len();
         let span = start..list[at + length - 1].stages[..stages].last()?.span.range.end;
         let is_literal = !self.source[span.clone()].contains(['$', '`']);
-        Some((self.record(check, span, exact, is_literal)?, at + length - 1))
+        Some((self.record(&check.step, span, exact, is_literal)?, at + length - 1))
     }
 
     /// Whether the folder and the variables are the check's. `None` if it names another folder.
     fn stands_alike(&self, check: &Check) -> Option<bool> {
-        let in_folder = self.is_in(check.folder.as_deref().unwrap_or("."));
-        let own = check.list.first()?.stages.first()?;
-        let is_steered = self.scope.variables.iter().any(|variable| {
-            let is_own = own
-                .assignments
-                .iter()
-                .any(|each| each.name == variable.name && each.value.text() == variable.value);
-            variable.steers != Steers::Nothing && !is_own
-        });
-        (in_folder || check.folder.is_none()).then_some(in_folder && !is_steered)
+        let in_folder = self.is_in(check.folder.as_deref().unwrap_or(Path::new(".")));
+        let setup = &self.scope.setup;
+        let is_prepared = check.required.iter().all(|entry| setup.iter().any(|each| each.entry == *entry))
+            && setup.iter().all(|each| each.is_activation || check.allowed.contains(&each.entry));
+        (in_folder || check.folder.is_none()).then_some(in_folder && is_prepared)
     }
 
-    fn record(&mut self, check: usize, span: Range<usize>, exact: bool, is_literal: bool) -> Option<usize> {
+    fn record(&mut self, step: &str, span: Range<usize>, exact: bool, is_literal: bool) -> Option<usize> {
         let overlaps = |site: &Site| site.found.span.start < span.end && span.start < site.found.span.end;
         // The child shell would not see this shell's own variables.
         let expands_alike = is_literal || !(self.has_own_variables || self.scope.repeats);
         if !expands_alike || self.sites.len() >= MAX_SITES || self.sites.iter().any(overlaps) {
             return None;
         }
-        let found = CheckSite { check, span, exact, after_edits: false };
+        let found = CheckSite { step: step.into(), span, exact, after_edits: false };
         self.sites.push(Site {
             found,
             edits: self.edits,
             edits_before: self.edits,
             repeats: self.scope.repeats,
+            setups_before: self.setups,
         });
         Some(self.sites.len() - 1)
     }
@@ -255,7 +268,7 @@ impl Judge<'_> {
     pub(super) fn finished_sites(&self) -> Vec<CheckSite> {
         let is_intact = !self.is_altered && self.defined.is_empty();
         let sites = self.sites.iter().map(|site| CheckSite {
-            exact: site.found.exact && is_intact,
+            exact: site.found.exact && is_intact && !(site.repeats && site.setups_before < self.setups),
             // In a loop, or beside a background job, an earlier command may edit later.
             after_edits: site.edits == self.edits
                 && (self.edits <= 1 || !(site.repeats || self.has_background)),
@@ -286,20 +299,23 @@ pub(super) fn only_check(
     list: &List,
     source: &Rc<str>,
     sites: &[CheckSite],
-    checks: &[Check],
+    checks: &[String],
 ) -> Option<usize> {
-    let [site @ CheckSite { exact: true, .. }] = sites else { return None };
-    let mut own = Vec::new();
-    each_command(&checks[site.check].list, &mut |command| own.push(command));
-    let in_site = |command: &Command| {
+    let ran: Vec<_> = sites.iter().map(|site| site.exact.then_some(&site.step[..])).collect::<Option<_>>()?;
+    let is_it = |check: &String| ran == [check] || ran.len() > 1 && ran == steps_of(check);
+    let index = checks.iter().position(is_it)?;
+    let (check, mut own) = (shell::parse_alone(&checks[index]).ok()?, Vec::new());
+    each_command(&check, &mut |command| own.push(command));
+    let is_own = |command: &Command| {
         let first = command
             .words
             .first()
             .filter(|_| command.form == Form::Simple)
             .map_or(&command.span, |word| &word.span);
-        first.within(source).is_some_and(|range| site.span.contains(&range.start))
+        first.within(source).is_some_and(|range| sites.iter().any(|site| site.span.contains(&range.start)))
+            || is_setup(command) && own.iter().any(|own| own.span.text() == command.span.text())
     };
-    is_alone(list, in_site, &own).then_some(site.check)
+    is_alone(list, is_own, &own).then_some(index)
 }
 
 /// Whether `list` has only commands that `is_wanted`, but for `cd`, `2>&1`, `| head` and `| tail`, and with no

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::decide::{Ground, Wanted};
 use super::effects::DELETE;
 use super::spelling::{Likeness, is_well_known};
-use super::tool;
 use super::walk::{Judge, input};
+use super::{steps, tool};
 use crate::layers::Layer;
 use crate::programs::{self, Call, Launch, Steers};
 use crate::rules::Rule;
@@ -212,7 +212,12 @@ impl<'a> Judge<'a> {
             self.scope.wrapping.settled = self.decide(call, standing).or(Some(Ground::Probe));
         }
         let is_activation = standing.allowed_by.is_some_and(|rule| rule.origin.layer == Layer::BuiltIn);
-        self.is_altered |= program.in_shell && is_runner && !is_activation;
+        let sourced = steps::effects(call.args).pop();
+        let is_own = sourced
+            .as_ref()
+            .is_some_and(|entry| self.checks.iter().any(|check| check.allowed.contains(entry)));
+        self.is_altered |= program.in_shell && is_runner && !is_activation && !is_own;
+        sourced.into_iter().for_each(|entry| self.note_setup(entry, is_activation));
         self.repeats |= name.text == "trap";
         let outer = self.scope.clone();
         if !program.in_shell {

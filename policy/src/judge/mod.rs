@@ -13,6 +13,7 @@ mod permit;
 mod scope;
 mod secrets;
 mod spelling;
+mod steps;
 mod tool;
 mod validate;
 mod walk;
@@ -23,6 +24,7 @@ use std::rc::Rc;
 
 pub use offer::general_role;
 use serde::{Deserialize, Serialize};
+pub(crate) use steps::{is_one_command, steps_of};
 pub(crate) use validate::command_entry;
 pub use validate::validate;
 use walk::Judge;
@@ -135,13 +137,13 @@ pub enum Next {
     Rephrase,
 }
 
-/// A stretch of the text that runs a check, and that a child shell can run with the same meaning.
+/// A stretch of the text that runs a step of a check, and that a child shell can run with the same meaning.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckSite {
-    /// An index in the grant's checks.
-    pub check: usize,
+    /// One step of a check, or all of it.
+    pub step: String,
     pub span: Range<usize>,
-    /// It has no added arguments, runs in the check's folder, and nothing in the text could alter it.
+    /// It has no added argument or variable, runs in the check's folder, and nothing in the text could alter it.
     pub exact: bool,
     /// Nothing after it in the text could edit.
     pub after_edits: bool,
@@ -217,7 +219,7 @@ fn read(
         judge.list(&list, true)?;
     }
     let sites = if judge.refusal.is_none() { judge.finished_sites() } else { Vec::new() };
-    let only_check = checks::only_check(&list, text, &sites, &checks);
+    let only_check = checks::only_check(&list, text, &sites, &authority.checks);
     Ok(Judgement {
         own_exit: checks::has_own_exit(&list),
         only_check,

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use super::decide::{Ground, Wanted};
+use super::steps;
 use super::walk::Judge;
 use crate::programs::{self, Steers};
 use crate::shell::arg::{Arg, HOLE};
@@ -25,6 +26,15 @@ pub(super) struct Variable {
     pub is_prefix: bool,
 }
 
+/// One change to the environment that commands get.
+#[derive(Clone)]
+pub(super) struct Setup {
+    /// As [`steps::effects`] spells it.
+    pub entry: String,
+    /// It only selects the project's toolchain, as a virtualenv's `activate` does.
+    pub is_activation: bool,
+}
+
 /// Cheap to clone, which is how a subshell is entered and left.
 #[derive(Clone, Default)]
 pub(super) struct Scope<'a> {
@@ -32,6 +42,8 @@ pub(super) struct Scope<'a> {
     pub cwd: Option<Rc<Path>>,
     /// Only those that steer, or that the grant mentions.
     pub variables: Rc<Vec<Variable>>,
+    /// What a check would run under.
+    pub setup: Rc<Vec<Setup>>,
     /// Variables that hold a path in the scratch space.
     pub scratch_paths: Rc<Vec<(String, PathBuf)>>,
     /// Functions that are certainly defined.
@@ -107,6 +119,10 @@ impl Judge<'_> {
 
     fn remember(&mut self, name: &str, value: &str, steers: Steers, is_prefix: bool) -> Parsed<()> {
         self.has_own_variables |= !is_prefix;
+        // The caller may have exported any name in capitals.
+        if is_prefix || steers != Steers::Nothing || !name.contains(char::is_lowercase) {
+            self.note_setup(format!("{name}={value}"), false);
+        }
         if self.scope.scratch_paths.iter().any(|(known, _)| known == name) {
             Rc::make_mut(&mut self.scope.scratch_paths).retain(|(known, _)| known != name);
         }
@@ -128,6 +144,18 @@ impl Judge<'_> {
         }
     }
 
+    pub(super) fn note_setup(&mut self, mut entry: String, mut is_activation: bool) {
+        if self.checks.is_empty() || self.scope.setup.len() > MAX_VARIABLES {
+            return;
+        }
+        // The last place takes an entry that no check has, which stands for all that are not remembered.
+        if self.scope.setup.len() == MAX_VARIABLES || entry.len() > MAX_PATH_BYTES {
+            (entry, is_activation) = (String::new(), false);
+        }
+        self.setups += 1;
+        Rc::make_mut(&mut self.scope.setup).push(Setup { entry, is_activation });
+    }
+
     pub(super) fn define(&mut self, name: &str) {
         self.defined.insert(name.to_owned());
         if self.scope.functions.len() < MAX_FUNCTIONS && name.len() < MAX_FUNCTIONS {
@@ -137,6 +165,7 @@ impl Judge<'_> {
 
     /// Follows what a shell builtin does to the folder, the variables and the functions.
     pub(super) fn follow_builtin(&mut self, args: &[Arg]) -> Parsed<()> {
+        steps::effects(args).into_iter().for_each(|entry| self.note_setup(entry, false));
         let is_option = |arg: &&Arg| arg.text.len() > 1 && arg.text.starts_with(['-', '+']);
         let mut operands = args[1..].iter().filter(|arg| !is_option(arg));
         let has_option = |letter| args[1..].iter().filter(is_option).any(|arg| arg.text.contains(letter));

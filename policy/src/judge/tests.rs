@@ -149,7 +149,12 @@ fn sites(checks: &[&str], text: &str) -> String {
 #[test]
 fn a_check_is_found_where_a_child_shell_can_run_it() {
     for (check, expected) in [
-        ("make test", "cd /w && CI=1 timeout 9 [make 'test'] 2>&1 | tail; x=$([make test])"),
+        ("make test", "cd /w && timeout 9 [make 'test'] 2>&1 | tail; x=$([make test])"),
+        ("make test", "SKIP=1 <make test>; env a=1 <make test>; [make test]; export a=1; <make test>"),
+        ("make test", "(unset CI; <make test>); (CI=; <make test>); rc=0; [make test]"),
+        ("make test", "for n in 1 2; do <make test>; export SKIP=1; done"),
+        (". ./env.sh && a", "source env.sh && [a] && b; (export B=1; <a>)"),
+        (". ./env.sh && a", "[. ./env.sh && a]"),
         ("make test", "<make test -k>; (cd sub; <make test>); PATH=. <make test>; echo make test"),
         ("make test", "source .venv/bin/activate && [make test]"),
         ("make test", "source env.sh && <make test>"),
@@ -157,9 +162,10 @@ fn a_check_is_found_where_a_child_shell_can_run_it() {
         ("make test", "for t in a b; do make test $t; done; echo | xargs make test; `make test`"),
         ("CI=1 make", "CI=1 [make]; make; export CI=1; [make]"),
         ("cd web && make", "make; cd /w/web && [make] | tail; cd .. && cd web && <make -k>"),
-        ("a && b", "x && [a && b] || y; x || a && b; a && b | tail; <a && b -v>"),
+        ("a && b", "x && [a] && [b] || y; [a] && [b] | tail; [a] && <b -v>"),
+        ("a; b", "[a; b]; x || a; b"),
         ("export A=1 && b", "[export A=1 && b 2>&1] | tail -3; echo $?"),
-        ("export A=1 && b", "export A=1 && b; c"),
+        ("export A=1 && b", "<b>; export A=1 && [b]; c"),
         ("cd web && a | b", "[bash -c 'cd web && a | b'] | tail; bash -c 'cd web && a'"),
         ("a | grep -q x", "[a | grep -q x] && echo yes"),
         ("test -z \"$(fmt -l)\"", "[test -z \"$(fmt -l)\"]"),

@@ -43,6 +43,8 @@ pub(super) struct Judge<'a> {
     pub matched: Option<Vec<usize>>,
     /// How many commands so far could have edited.
     pub edits: usize,
+    /// How often the environment has been changed.
+    pub setups: usize,
     /// Every steering variable that outlasts a command.
     pub steering: Vec<Variable>,
     /// Every function that may be defined.
@@ -84,6 +86,7 @@ impl<'a> Judge<'a> {
             surface: OnceCell::new(),
             matched: None,
             edits: 0,
+            setups: 0,
             steering: Vec::new(),
             defined: HashSet::new(),
             repeats: false,
@@ -245,8 +248,13 @@ impl<'a> Judge<'a> {
         }
         self.named_secrets(&args)?;
         let before = self.scope.variables.clone();
+        let lasting = self.scope.setup.len();
         self.assignments(command, true)?;
+        let prefixes = lasting..self.scope.setup.len();
         self.invoke(&args, Reach { command, feeder, is_direct: true, is_plain: true })?;
+        if !prefixes.is_empty() {
+            Rc::make_mut(&mut self.scope.setup).drain(prefixes);
+        }
         if !Rc::ptr_eq(&before, &self.scope.variables) {
             Rc::make_mut(&mut self.scope.variables).retain(|each| !each.is_prefix || before.contains(each));
         }

@@ -224,7 +224,7 @@ fn tightens(key: &[&str], new: &Value, old: Option<&Value>) -> bool {
     };
     new == old
         || match key {
-            ["limits", "handoff_retries"] => new.as_u64() > old.as_u64(),
+            ["limits", "handoff_retries" | "prove_seconds"] => new.as_u64() > old.as_u64(),
             // This holds for the whole daemon, so a lower one would be felt by other workspaces.
             ["limits", "connections"] => false,
             ["limits", "corrections"] => new.as_u64() < old.as_u64(),

@@ -29,7 +29,7 @@ fn a_false_claim_goes_back_until_it_is_true() {
     worker.write("src/a.py", "A = 22\n").silent();
     assert_eq!(worker.stop(&completed()).0["decision"], "block");
     worker.run(CHECK).ok();
-    worker.stop(&completed()).silent();
+    assert!(worker.stop(&completed()).mentions("proved: the tests fail").0["decision"].is_null());
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_report_handed_back_by_tool_is_checked_there() {
     worker.run("echo 'A = 2' > src/a.py").ok();
     hand_back().denied(CHECK);
     worker.run(CHECK).ok();
-    hand_back().silent();
+    hand_back().mentions("proved: the tests fail");
     worker.stop("I have handed my report back.").silent();
 }
 

@@ -3,7 +3,7 @@
 use portero_protocol::agent::{Act, Agent, CommandKind, Decision, Event, Purpose};
 use serde_json::Value;
 
-use super::context::Hook;
+use super::context::{Hook, report};
 use super::{purpose, warnings};
 use crate::runtimes::adapter::commands::{self, Ruling};
 use crate::runtimes::adapter::payload::{Permission, Reply, ToolReply, field, malformed, parsed};
@@ -28,9 +28,7 @@ pub fn answer(hook: &Hook, id: &str) -> Result<Reply, String> {
                 .try_for_each(|path| ask(hook, id, Act::Saved { path }).map(drop))
                 .map(|()| Reply::Silence);
         }
-        "SubagentStop" => {
-            Act::Report { text: text(&payload.last_assistant_message)?.unwrap_or_default(), last: true }
-        }
+        "SubagentStop" => report(text(&payload.last_assistant_message)?.unwrap_or_default(), true),
         "SessionEnd" => Act::End {},
         _ => return Ok(Reply::Silence),
     };
@@ -58,7 +56,7 @@ fn before_tool(hook: &Hook, id: &str) -> Result<Reply, String> {
     let ((name, tool), mut input) = (hook.tool()?, hook.payload.input()?);
     let (mut reply, mut unasked) = (ToolReply::default(), &[][..]);
     let act = if let Tool::Report = tool {
-        Act::Report { text: field(&input, "message")?.into(), last: false }
+        report(field(&input, "message")?.into(), false)
     } else {
         let mut purpose = purpose::of(hook, &input)?;
         if let Purpose::Shell { .. } = purpose {

@@ -11,8 +11,9 @@ use std::cell::OnceCell;
 use portero_ledger::{Entry, Kind};
 use portero_policy::Policy;
 use portero_protocol::agent::{Act, AgentRequest, AgentType, Decision, Event};
-use portero_protocol::{Caller, Done};
+use portero_protocol::{Caller, Connection, Done};
 
+use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::gate::Gate;
 use crate::requests::grant::Opened;
@@ -36,6 +37,7 @@ pub fn serve(
     gate: &Gate,
     request: AgentRequest,
     caller: &Caller,
+    client: (&mut Connection, Cancel),
     opened: &mut Option<Opened>,
 ) -> Result<Done> {
     let made = OnceCell::new();
@@ -57,7 +59,7 @@ pub fn serve(
                 Act::Use { tool, call, purpose } => subagent.use_tool(&tool, &call, purpose)?,
                 Act::Edited { call, failed } => subagent.edited(&call, failed).map(|()| PASS)?,
                 Act::Saved { path } => subagent.saved(path).map(|()| PASS)?,
-                Act::Report { text, last } => subagent.report(&text, last)?,
+                Act::Report { text, last, seconds } => subagent.report(&text, last, seconds, client)?,
                 Act::End {} => subagent.end().map(|()| PASS)?,
             }
         }

@@ -1,14 +1,23 @@
 //! A subagent's report goes back while the record contradicts it, a bounded number of times.
 
+use std::time::Duration;
+
 use portero_policy::visible;
 use portero_protocol::agent::Decision;
+use portero_protocol::{Connection, Done};
 use portero_store::Life;
+use portero_tree::lock;
 
 use super::bind::Subagent;
 use super::{PASS, Session, known_role};
+use crate::cancel::Cancel;
 use crate::error::Result;
+use crate::requests::context::RequestContext;
 use crate::requests::{edits, handoff};
 use crate::workspace;
+
+/// The part of a hook's time that a proof must leave for the rest.
+const SECONDS_TO_CHECK: u64 = 5;
 
 impl Subagent<'_> {
     /// Runtimes start agents for chores of their own. One that called no tool needs no grant to stop.
@@ -21,8 +30,14 @@ impl Subagent<'_> {
             && self.origin()?.task_name.is_none())
     }
 
-    /// With `is_last` the subagent stops, unless its report goes back.
-    pub(super) fn report(&self, text: &str, is_last: bool) -> Result<Decision> {
+    /// With `is_last` the subagent stops, unless its report goes back. The hook waits for `seconds`.
+    pub(super) fn report(
+        &self,
+        text: &str,
+        is_last: bool,
+        seconds: u64,
+        (client, cancel): (&mut Connection, Cancel),
+    ) -> Result<Decision> {
         let (session, gate) = (self.session, self.session.gate);
         if self.is_stranger()? {
             return if is_last { self.end().map(|()| PASS) } else { Ok(PASS) };
@@ -41,10 +56,18 @@ impl Subagent<'_> {
             if !owes_handoff {
                 return Ok(None);
             }
-            let retries =
-                gate.policy(Some(&grant.workspace.root), &mut Vec::new())?.settings().limits.handoff_retries;
-            let done = handoff::serve(gate, grant, Some(text))?;
-            Ok((done.exit != 0).then_some((done.text, retries)))
+            let mut context = RequestContext::for_parent(gate, grant, Vec::new())?;
+            context.cancel = cancel;
+            let patience = Some(Duration::from_secs(seconds.saturating_sub(SECONDS_TO_CHECK)));
+            // A runtime's hooks may lack the `PATH` of its shell, and a subagent has no say in either.
+            let shell = lock(&context.grant.resources.check_caller).clone();
+            let request = handoff::Request {
+                text: Some(text),
+                caller: shell.as_ref().unwrap_or(session.caller),
+                patience,
+            };
+            let done = handoff::serve(&mut context, &request, client)?;
+            Ok(Some((done, context.policy.settings().limits.handoff_retries)))
         });
         self.update(|binding| {
             let who = visible(&format!(
@@ -53,9 +76,13 @@ impl Subagent<'_> {
                 binding.grant.map_or_else(|| binding.agent.clone(), |id| id.to_string())
             ));
             let used = if let Life::Working { retries } = binding.life { retries } else { u32::MAX };
+            let is_supported = matches!(checked, Ok(Some((Done { exit: 0, .. }, _))));
             let warning = match checked {
                 Ok(None) => None,
-                Ok(Some((findings, retries))) if used < retries => {
+                Ok(Some((Done { exit: 0, data, .. }, _))) => data["proof"]["text"]
+                    .as_str()
+                    .map(|proof| format!("the record supports the handoff of {who}.\n{proof}")),
+                Ok(Some((Done { text: findings, .. }, retries))) if used < retries => {
                     binding.life = Life::Working { retries: used + 1 };
                     session.record_step("handoff sent back", binding, Some(&findings))?;
                     let reason = format!(
@@ -63,13 +90,15 @@ impl Subagent<'_> {
                     );
                     return Ok(Decision::Refuse { reason });
                 }
-                Ok(Some((findings, _))) => Some(format!("do not rely on the handoff of {who}:\n{findings}")),
+                Ok(Some((Done { text: findings, .. }, _))) => {
+                    Some(format!("do not rely on the handoff of {who}:\n{findings}"))
+                }
                 Err(error) => {
                     Some(format!("do not rely on the handoff of {who}. It was not checked: {error}"))
                 }
             };
             if is_last {
-                session.finish(binding, warning.as_deref())?;
+                session.finish(binding, warning.as_deref().filter(|_| !is_supported))?;
             } else {
                 binding.life = Life::Reported;
             }

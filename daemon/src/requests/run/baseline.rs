@@ -5,8 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use portero_policy::delegation::history::Request;
-use portero_policy::{RelPath, Role, Verdict, Writes, encode, shell};
+use portero_policy::{RelPath, Role, Writes, encode, shell};
 use portero_protocol::Connection;
 use portero_tree::{Node, Root, disk, lock};
 
@@ -19,7 +18,7 @@ use crate::view::View;
 use crate::workspace::Changed;
 
 /// Takes the revision, and then each repository's work tree. Git runs confined, because the workspace can configure
-/// it, and on its private directory. Ignored files, such as installed dependencies, stay as they are.
+/// it, and on its private directory. Ignored files, such as installed dependencies, stay as they are. The last line printed is the commit.
 const CHECK_OUT: &str = r#"set -euo pipefail
 revision=$1 known=; shift
 for top; do
@@ -31,7 +30,7 @@ for top; do
         export GIT_DIR=$PWD/.jj/repo/store/git GIT_WORK_TREE=$PWD
         find_commit() { jj log --ignore-working-copy --no-graph -T commit_id -r "${1/#HEAD/@-}" 2>/dev/null; }
     fi
-    if commit=$(find_commit "$revision"); then known=1; else commit=$(find_commit HEAD) || continue; fi
+    if commit=$(find_commit "$revision"); then known=${known:-$commit}; else commit=$(find_commit HEAD) || continue; fi
     [[ -e .git ]] || git read-tree "$commit"
     git clean -fdq -e .jj
     git update-index -q --refresh || true
@@ -42,16 +41,17 @@ for top; do
     fi
 done
 [[ $known ]] || { echo "git knows no commit $revision" >&2; exit 1; }
+echo "$known"
 "#;
 
-/// Brings `view` to the baseline commit, unless nothing has changed since it last was. Returns false if
-/// the tier turned out not to work.
+/// Brings `view` to the baseline commit, unless nothing has changed since it last was. Gives the commit's id, or
+/// `None` if the tier turned out not to work.
 pub fn prepare(
     context: &RequestContext<'_>,
     view: Arc<dyn View>,
     like: &Launch<'_>,
     client: &mut Connection,
-) -> Result<bool> {
+) -> Result<Option<String>> {
     let probes = context.view(like.tier, false);
     let kept = probes.private(&context.snapshot).cannot("read the copy")?;
     let mut files = probes.edits();
@@ -61,14 +61,14 @@ pub fn prepare(
         view.open(&context.snapshot, &context.snapshot.secrets).cannot("open the baseline's view")?;
     let revision = context.compiled.authority().baseline.as_deref().unwrap_or("HEAD");
     let git = context.snapshot.secrets.git.as_ref();
-    let wanted = Some(BaselineStamp {
+    let wanted = BaselineStamp {
         name: revision.into(),
         git: git.map(|git| git.dir.to_path_buf()),
         view_revision: session.revision(),
         probes: files.clone(),
-    });
-    if *ready == wanted {
-        return Ok(true);
+    };
+    if let Some((_, commit)) = ready.as_ref().filter(|(stamp, _)| *stamp == wanted) {
+        return Ok(Some(commit.clone()));
     }
     let mut tops: Vec<_> = git.iter().flat_map(|git| &git.facts.tops).filter_map(RelPath::folder).collect();
     tops.sort();
@@ -82,11 +82,13 @@ pub fn prepare(
     let text = format!("workspace={}; set -- {}\n{CHECK_OUT}", shell::quote(&root), shell::join(&words));
     let (mut complaints, stdio) = quiet_streams().cannot("check out the baseline")?;
     let launch = Launch { text: &text, judgement: None, loan: &Loan::default(), stdio: &stdio, ..*like };
-    let Some(ended) = launch.run(&*session, client)? else { return Ok(false) };
+    let Some(ended) = launch.run(&*session, client)? else { return Ok(None) };
+    let mut printed = vec![0; 64 << 10];
+    let size = complaints.read(&mut printed).unwrap_or(0);
+    let printed = String::from_utf8_lossy(&printed[..size]);
+    let commit = crate::words::excerpt(printed.lines().next_back().unwrap_or_default());
     if ended.exit.code != 0 || ended.cut.is_some() {
-        let mut why = [0; 1024];
-        let size = complaints.read(&mut why).unwrap_or(0);
-        let why = crate::words::excerpt(String::from_utf8_lossy(&why[..size]).trim());
+        let why = crate::words::excerpt(printed.trim());
         return Err(Error::failed(format!(
             "cannot check out the baseline {}: {why}",
             crate::words::excerpt(revision)
@@ -120,9 +122,9 @@ pub fn prepare(
         found.unchanged.retain(|path| !rules.is_secret(path, None));
         session.keep(&found, true, &Changed::default(), &context.snapshot)
     })();
-    *ready = wanted.filter(|_| matches!(filled, Ok(true)));
+    *ready = Some((wanted, commit.clone())).filter(|_| matches!(filled, Ok(true)));
     if filled.cannot("fill the baseline's view")? {
-        Ok(true)
+        Ok(Some(commit))
     } else {
         Err(Error::failed("another baseline run is in the way; try again"))
     }
@@ -134,39 +136,4 @@ pub fn quiet_streams() -> io::Result<(io::PipeReader, [OwnedFd; 3])> {
     rustix::fs::fcntl_setfl(&reader, rustix::fs::OFlags::NONBLOCK)?;
     rustix::fs::fcntl_setfl(&writer, rustix::fs::OFlags::NONBLOCK)?;
     Ok((reader, [io::pipe()?.0.into(), writer.try_clone()?.into(), writer.into()]))
-}
-
-/// The exit code that counts: the first failing check's own, if the text hid it.
-pub fn outcome(facts: &Request) -> Option<i32> {
-    let failed = facts.checks.iter().map(|check| check.exit_code).find(|&code| code != 0);
-    failed.or(facts.exit_code).filter(|_| facts.verdict == Verdict::Ran)
-}
-
-/// What two runs of one probe say: a word for programs, and a sentence.
-pub fn compare(here: &Request, baseline: &Request) -> Option<(&'static str, String)> {
-    let codes = (outcome(here)?, outcome(baseline)?);
-    let new = here.new_failures(baseline);
-    let (word, meaning) = match codes {
-        (0, 0) => ("passes", "it passes here and on the baseline".into()),
-        (0, _) => ("fixed", "it passes here and fails on the baseline".into()),
-        (_, 0) => ("new_failure", "the failure is new: it passes on the baseline".into()),
-        _ if !new.is_empty() => (
-            "new_failure",
-            format!(
-                "the baseline fails too, but this failure is new: {}",
-                crate::words::list(new.iter().map(|name| crate::words::excerpt(name)))
-            ),
-        ),
-        _ => {
-            // Only a check's output is kept.
-            let proviso = if here.checks.is_empty() { ", if both outputs show the same one" } else { "" };
-            (
-                "old_failure",
-                format!(
-                    "it also fails on the baseline, so the failure is pre-existing: an advisory, not a blocker{proviso}"
-                ),
-            )
-        }
-    };
-    Some((word, format!("{meaning} (exit {} here, {} there)", codes.0, codes.1)))
 }

@@ -4,25 +4,33 @@ mod baseline;
 mod confines;
 mod install;
 mod network;
+mod obstacle;
 mod record;
 mod screen;
 mod settle;
 mod start;
+mod transcript;
 mod verifier;
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 
+use portero_policy::delegation::evidence::compare;
+use portero_policy::delegation::history::{self, CheckRun};
 use portero_policy::{Judgement, Next, Verdict, Writes, shell};
 use portero_protocol::{Caller, Command, Connection, Done, Mode, Reply};
+use portero_tree::lock;
 
 use super::context::RequestContext;
 use super::{edits, private};
 use crate::changes::{GitEffects, Origin, Provenance, Rules, decide, deletes};
 use crate::error::{Context, Error, Result};
-use crate::exec::Cut;
-use record::{Outcome, RunRecord};
+use crate::exec::{Cut, as_in_workspace};
+use record::{Outcome, Purpose, RunRecord};
 use start::Finished;
+use transcript::Transcript;
 
 /// A request as the shim sent it.
 pub struct RunRequest<'a> {
@@ -75,23 +83,52 @@ pub fn run_allowed(
 ) -> Result<Done> {
     edits::settle_finished(context.gate, &context.grant)?;
     context.prepare_git(Some(client))?;
-    let here = run_recorded(context, request, judgement, request.mode == Mode::Baseline, client)?;
+    if !judgement.checks.is_empty() {
+        *lock(&context.grant.resources.check_caller) = Some(request.caller.clone());
+    }
+    let (here, printed) = match request.mode {
+        Mode::Current => (run_recorded(context, request, judgement, Purpose::Work, client)?, None),
+        Mode::Baseline => (run_recorded(context, request, judgement, Purpose::Baseline, client)?, None),
+        Mode::Compare => run_transcribed(context, request, judgement, None, client)?,
+    };
     if here.facts.verdict == Verdict::Ran {
         private::follow_ignore_rules(context);
     }
     let mut report = here.report(context);
-    if request.mode == Mode::Compare && here.facts.verdict == Verdict::Ran {
+    if let Some(printed) = printed {
         context.notes.push("the same on the baseline:".into());
         let _ = client.send(&Reply::Notice(std::mem::take(&mut context.notes).join("\n")), &[]);
-        let there = run_recorded(context, request, judgement, true, client)?;
-        let Some((word, sentence)) = baseline::compare(&here.facts, &there.facts) else {
-            return Ok(context.done(there.exit, Some(report)));
-        };
-        report.comparison = Some(word.into());
-        report.baseline_exit_code = baseline::outcome(&there.facts);
-        context.notes.push(sentence);
+        let (there, _) = run_transcribed(context, request, judgement, Some((&here.facts, &printed)), client)?;
+        let Some(compared) = there.facts.compared else { return Ok(context.done(there.exit, Some(report))) };
+        context.notes.push(compared.sentence());
+        report.comparison = Some(compared.comparison);
+        report.output = Some(compared.output);
+        report.baseline_exit_code = Some(compared.exit_codes.1);
+        report.baseline_commit = there.facts.baseline_commit;
     }
     Ok(Done { confines: here.confines, ..context.done(here.exit, Some(report)) })
+}
+
+/// Runs one of the grant's checks for a proof, whose `context` lands nothing and keeps no history.
+pub fn run_for_proof(
+    context: &mut RequestContext<'_>,
+    request: &RunRequest<'_>,
+    name: &'static str,
+    client: &mut Connection,
+) -> Result<history::Request> {
+    let judgement = context.judge(&request.text);
+    if let Some(refusal) = &judgement.refusal {
+        return Err(Error::failed(format!(
+            "the policy no longer lets a check run (rule {}): {}",
+            refusal.rule, refusal.reason
+        )));
+    }
+    context.prepare_git(Some(client))?;
+    let record = run_recorded(context, request, &judgement, Purpose::Proof(name), client)?;
+    match record.reason {
+        Some(reason) if record.facts.rule.is_none() => Err(Error::failed(reason)),
+        _ => Ok(record.facts),
+    }
 }
 
 /// One run of an allowed text, from its first record to its last.
@@ -99,12 +136,47 @@ fn run_recorded(
     context: &mut RequestContext<'_>,
     request: &RunRequest<'_>,
     judgement: &Judgement,
-    on_baseline: bool,
+    purpose: Purpose,
     client: &mut Connection,
 ) -> Result<RunRecord> {
-    let mut record = RunRecord::start(context, request, judgement, on_baseline)?;
+    let mut record = RunRecord::start(context, request, judgement, purpose)?;
     let outcome = transact(context, request, judgement, &mut record, client);
     record.finish(context, outcome).map(|()| record)
+}
+
+/// The same for a half of `--compare`, with the whole text's exit code and output if it ran to its end. Given the
+/// `first` half, this runs on the baseline and records the comparison.
+fn run_transcribed(
+    context: &mut RequestContext<'_>,
+    request: &RunRequest<'_>,
+    judgement: &Judgement,
+    first: Option<(&history::Request, &CheckRun)>,
+    client: &mut Connection,
+) -> Result<(RunRecord, Option<CheckRun>)> {
+    let (transcript, stdio) = Transcript::start(&request.stdio).cannot("keep the output")?;
+    let request = RunRequest { text: request.text.clone(), stdio, ..*request };
+    let purpose = if first.is_some() { Purpose::Baseline } else { Purpose::Work };
+    let mut record = RunRecord::start(context, &request, judgement, purpose)?;
+    let outcome = transact(context, &request, judgement, &mut record, client);
+    drop(request);
+    let whole = record
+        .facts
+        .exit_code
+        .filter(|_| outcome.is_ok() && record.facts.verdict == Verdict::Ran)
+        .map(|exit_code| {
+            let (output, truncated) = transcript.finish();
+            let output = as_in_workspace(
+                &portero_policy::encode(OsStr::from_bytes(&output)),
+                &record.tree,
+                context.root(),
+            );
+            let (command, output) = (record.facts.command.clone(), portero_ledger::redact(&output).into());
+            CheckRun { command, exit_code, output, truncated, ..CheckRun::default() }
+        });
+    let checks = &context.compiled.authority().checks;
+    record.facts.compared =
+        first.zip(whole.as_ref()).map(|(here, whole)| compare(here, (&record.facts, whole), checks));
+    record.finish(context, outcome).map(|()| (record, whole))
 }
 
 fn transact(

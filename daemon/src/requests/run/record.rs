@@ -1,11 +1,13 @@
 //! What is known about one run, as the ledger, the grant's history and the caller get it.
 
+use std::path::PathBuf;
+
 use portero_ledger::{Entry, Kind, redact};
 use portero_policy::delegation::history::{self, Event};
-use portero_policy::{Judgement, Tier, Verdict};
+use portero_policy::{Judgement, RelPath, Tier, Verdict};
 use portero_protocol::{Confines, Report, exit};
 use portero_store::RequestId;
-use portero_tree::{ChangeSet, clock, summaries};
+use portero_tree::{ChangeSet, PathChange, clock, summaries};
 
 use super::RunRequest;
 use crate::error::{Error, Result};
@@ -18,7 +20,11 @@ pub struct RunRecord {
     pub facts: history::Request,
     /// `None` for the shell.
     tool: Option<&'static str>,
+    /// Which of a proof's runs this is, if any.
+    proof: Option<&'static str>,
     pub tier: Tier,
+    /// Where its view had its files.
+    pub tree: PathBuf,
     pub reason: Option<String>,
     /// What the command wrote outside the workspace.
     pub outside: Vec<String>,
@@ -37,19 +43,39 @@ pub enum Outcome {
     Unrecorded,
 }
 
+/// What a run is for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Work,
+    Baseline,
+    /// One of a proof's runs, by its name.
+    Proof(&'static str),
+}
+
 impl RunRecord {
     /// Writes the `start` record.
     pub fn start(
         context: &RequestContext<'_>,
         request: &RunRequest<'_>,
         judgement: &Judgement,
-        on_baseline: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
         let (id, facts) = context.begin(&request.text)?;
         let parts = judgement.commands.iter().map(|command| redact(&command.text).into()).collect();
         let record = Self {
             id,
-            facts: history::Request { parts, own_exit: judgement.own_exit, on_baseline, ..facts },
+            facts: history::Request {
+                revision: Some(context.snapshot.exact_time),
+                folder: RelPath::within(context.root(), &context.cwd)
+                    .filter(|_| !judgement.checks.is_empty()),
+                parts,
+                own_exit: judgement.own_exit,
+                edits_beside_checks: !judgement.only_checks_edit,
+                on_baseline: matches!(purpose, Purpose::Baseline),
+                ..facts
+            },
+            proof: if let Purpose::Proof(name) = purpose { Some(name) } else { None },
+            tree: PathBuf::new(),
             tool: request.tool,
             tier: context.tier(),
             reason: None,
@@ -79,6 +105,10 @@ impl RunRecord {
         let mut entry = context.entry(&self.report(context), self.tool);
         entry.duration_ms = Some(clock::now_ms().saturating_sub(self.facts.at));
         entry.detail.extend(self.facts.on_baseline.then(|| ("on_baseline".into(), true.into())));
+        entry
+            .detail
+            .extend(self.facts.baseline_commit.clone().map(|commit| ("baseline".into(), commit.into())));
+        entry.detail.extend(self.proof.map(|name| ("proof".into(), name.into())));
         entry.detail.extend(
             (!self.outside.is_empty()).then(|| ("outside".into(), words::list(&self.outside).into())),
         );
@@ -89,6 +119,17 @@ impl RunRecord {
         self.facts.changes = summaries(&found.changes);
         self.facts.private = found.private.iter().cloned().collect();
         self.facts.generated = found.generated.iter().cloned().collect();
+        if self.facts.checks.iter().all(|check| check.after_edits) {
+            return;
+        }
+        // The text could have edited after a check. The files' times tell whether it did.
+        let written_at = |change: &PathChange| {
+            let meta =
+                change.path.ancestors().find_map(|above| self.tree.join(above).symlink_metadata().ok());
+            meta.map_or(i64::MAX, |meta| clock::changed_at(&meta))
+        };
+        let newest = found.changes.iter().filter(|change| !change.new.is_dir()).map(written_at).max();
+        self.facts.checks.iter_mut().for_each(|check| check.after_edits |= newest < check.started_at);
     }
 
     /// Says why the command was cut short.

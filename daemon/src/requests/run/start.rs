@@ -9,7 +9,7 @@ use portero_store::GrantState;
 use portero_tree::PathChange;
 
 use super::record::RunRecord;
-use super::{RunRequest, baseline, confines, network, screen};
+use super::{RunRequest, baseline, confines, network, obstacle, screen};
 use crate::error::{Context, Result};
 use crate::exec::{Cut, Ended, Launch, Loan, editor};
 use crate::requests::context::RequestContext;
@@ -43,6 +43,7 @@ pub fn run_confined(
             break ran;
         }
     };
+    record.tree = session.tree().to_owned();
     session.set_mount(ended.remains.take_mount());
     note_losses(context, &mut *session, record.facts.on_baseline);
     let cut = note_end(context, record, judgement, &loan, ended);
@@ -85,7 +86,6 @@ fn attempt(
         text: &request.text,
         helper: request.tool.map(|_| editor::COMMAND),
         judgement: Some(judgement),
-        checks: &context.compiled.authority().checks,
         loan,
         screened: &screened,
         stdio: &request.stdio,
@@ -95,8 +95,11 @@ fn attempt(
         interruption: &interruption,
     };
     let view = context.view(tier, record.facts.on_baseline);
-    if record.facts.on_baseline && !baseline::prepare(context, view.clone(), &launch, client)? {
-        return Ok(None);
+    if record.facts.on_baseline {
+        let Some(commit) = baseline::prepare(context, view.clone(), &launch, client)? else {
+            return Ok(None);
+        };
+        record.facts.baseline_commit = Some(commit);
     }
     let secrets = &context.snapshot.secrets;
     let secrets = if loan.files.is_empty() { secrets.clone() } else { secrets.without(&loan.files) };
@@ -144,11 +147,6 @@ fn note_end(
             "processes left in the background were ended with the command: start a server and its client in one command".into(),
         );
     }
-    let files = context.snapshot.secrets.paths().iter().filter(|path| !loan.files.contains(path));
-    let mut withheld = files.map(ToString::to_string).chain(ended.withheld).peekable();
-    if ended.checks.iter().any(|check| check.exit_code != 0) && withheld.peek().is_some() {
-        notes.push(format!("withheld from this check as secrets: {}", list(withheld)));
-    }
     if has_failed && !judgement.is_plain() {
         notes.extend(note_stand_ins(context, judgement, loan));
     }
@@ -165,6 +163,7 @@ fn note_end(
     record.facts.exit_code = Some(ended.exit.code);
     record.facts.checks = ended.checks;
     record.outside = ended.outside;
+    obstacle::note(context, record, loan, ended.withheld);
     ended.cut
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Facts, Findings};
+use super::findings::Findings;
+use crate::delegation::evidence::Facts;
 use crate::delegation::text::{self, among};
 
 /// Each costs a look at a file.

@@ -1,7 +1,8 @@
 //! The fields of a worker's handoff, whether it is written as YAML, as Markdown or as something between.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::claim::Claim;
 use crate::delegation::text::{self, among};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +55,14 @@ impl Field {
         SPELLINGS[self as usize].1.split('|').next().unwrap_or_default().replace(' ', "_")
     }
 
+    pub fn named(key: &str) -> Option<Self> {
+        let key = text::words(
+            text::split_note(Some(key).filter(|key| key.len() < 60 && !key.contains(['/', '.']))?).0,
+        );
+        let is_key = |spelling: &str| spelling.split(' ').eq(&key) || key == [spelling.replace(' ', "")];
+        SPELLINGS.iter().find(|(_, spellings)| spellings.split('|').any(is_key)).map(|found| found.0)
+    }
+
     /// The field that a line starts, and the value on that line.
     fn starting(line: &str) -> Option<(Self, &str)> {
         let heading = text::heading(line).map(|found| found.1);
@@ -63,13 +72,7 @@ impl Field {
             None if heading.is_some() || line.starts_with("**") => (line, ""),
             None => return None,
         };
-        let key = if key.len() < 60 && !key.contains(['/', '.']) {
-            text::words(text::split_note(key).0)
-        } else {
-            return None;
-        };
-        let is_key = |spelling: &str| spelling.split(' ').eq(&key) || key == [spelling.replace(' ', "")];
-        let field = SPELLINGS.iter().find(|(_, spellings)| spellings.split('|').any(is_key))?.0;
+        let field = Self::named(key)?;
         Some((field, value.strip_prefix("**").or(value.strip_prefix("__ ")).unwrap_or(value).trim()))
     }
 }
@@ -79,14 +82,25 @@ impl Field {
 pub(super) struct Item {
     pub head: String,
     pub nested: Vec<String>,
+    /// The subject and its result, where JSON gives them apart.
+    pub typed: Option<(String, Claim)>,
     depth: usize,
     /// The head shows a command, so fenced lines after it are its output.
     shows_command: bool,
 }
 
 impl Item {
-    fn new(head: String, depth: usize) -> Self {
-        Self { shows_command: head.starts_with("$ ") || head.contains('`'), head, nested: Vec::new(), depth }
+    pub fn new(head: String) -> Self {
+        Self {
+            shows_command: head.starts_with("$ ") || head.contains('`'),
+            head,
+            depth: usize::MAX,
+            ..Self::default()
+        }
+    }
+
+    pub fn about(subject: &str, said: &str, claim: Claim) -> Self {
+        Self { typed: Some((subject.into(), claim)), ..Self::new(said.into()) }
     }
 
     pub fn lines(&self) -> impl Iterator<Item = &str> {
@@ -98,6 +112,10 @@ impl Item {
 pub(super) struct Fields(BTreeMap<Field, Vec<Item>>);
 
 impl Fields {
+    pub fn add(&mut self, field: Field, items: Vec<Item>) {
+        self.0.entry(field).or_default().extend(items);
+    }
+
     pub fn has(&self, field: Field) -> bool {
         self.0.contains_key(&field)
     }
@@ -123,6 +141,10 @@ impl Fields {
         let mut margin = None;
         // Inside a fence around fields; inside a fence within one field.
         let (mut wrapped, mut quoting) = (false, false);
+        let headings = lines.iter().filter(|line| text::heading(line).is_some());
+        let headed = BTreeSet::from_iter(headings.filter_map(|line| Some(Field::starting(line)?.0)));
+        // The level of the heading that opened the current field.
+        let mut level = None;
         for (index, line) in lines.iter().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
             if text::fence(line).is_some() {
                 fences_left -= 1;
@@ -139,6 +161,14 @@ impl Fields {
             let at_margin = depth <= least && (!bulleted || listed);
             let key = Field::starting(line).filter(|&(field, _)| match field {
                 _ if quoting => false,
+                // In a section, a line such as "Status: the endpoint now returns 404" is its text.
+                _ if level.is_some()
+                    && current.is_some()
+                    && text::heading(line).is_none()
+                    && field <= Field::Interaction =>
+                {
+                    !bulleted && !fields.has(field) && !headed.contains(&field)
+                }
                 _ if field > Field::Interaction => {
                     !fields.has(field) && (at_margin || current >= Some(Field::Interaction))
                 }
@@ -150,11 +180,13 @@ impl Fields {
             if let Some((field, value)) = key {
                 margin.get_or_insert((depth, bulleted));
                 current = Some(field);
-                let items = fields.0.entry(field).or_default();
-                items.extend(inline(value).into_iter().map(|head| Item::new(head, usize::MAX)));
+                level = text::heading(line).map(|found| found.0);
+                fields.add(field, inline(value).into_iter().map(Item::new).collect());
             } else if let Some(field) = current {
                 let items = fields.0.entry(field).or_default();
-                if !quoting && at_margin && starts_something_else(line, field, items) {
+                let is_subheading =
+                    level.zip(text::heading(line)).is_some_and(|(own, (other, _))| other > own);
+                if !quoting && at_margin && !is_subheading && starts_something_else(line, field, items) {
                     current = None;
                 } else if !text::is_rule(line) {
                     push(items, line, quoting);
@@ -243,6 +275,6 @@ fn push(items: &mut Vec<Item>, line: &str, quoting: bool) {
     let is_output = |last: &Item| quoting && !head.starts_with("$ ") && last.shows_command;
     match items.last_mut() {
         Some(last) if depth > last.depth || is_output(last) => last.nested.push(head),
-        _ => items.push(Item::new(head, depth)),
+        _ => items.push(Item { depth, ..Item::new(head) }),
     }
 }

@@ -4,24 +4,37 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::fields::{Field, Fields};
+use super::findings::Findings;
 use super::prefixes::Prefixes;
-use super::record::Record;
-use super::{Findings, quoted};
-use crate::delegation::history::{Event, Request};
-use crate::delegation::text::{self, among, any_among, has_phrase};
+use crate::delegation::evidence::Record;
+use crate::delegation::text::{self, among};
 use crate::{RelPath, Surface, Verdict};
 
-/// Those of `paths` that stand in the text whole: as they are, after `./`, or at the end of an absolute path.
-pub(super) fn mentioned(text: &str, paths: impl IntoIterator<Item = String>) -> BTreeSet<String> {
+/// Each costs a pass over the changed files.
+const MAX_SEARCHES: usize = 200;
+
+/// The notes with which a handoff lists a file that it does not claim to have changed.
+const NOT_CLAIMED: &str = "unchanged|untouched|held|declined|denied|private|reverted|undone|not landed|not changed|\
+    not modified|no change*|retenid*|sin cambios";
+
+/// A path as a draft lists it: in quotes, unless no reader could take it for anything else.
+pub(super) fn shown(path: &RelPath) -> String {
+    let name = path.to_string();
+    let is_plain =
+        name.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c)) && !text::says_none(&name);
+    if is_plain && !name.starts_with(['-', '+']) { name } else { serde_json::Value::from(name).to_string() }
+}
+
+/// Those of `names` that stand in the text whole: as they are, after `./`, or at the end of an absolute path.
+pub(super) fn mentioned<'p>(text: &str, names: &'p Prefixes) -> BTreeSet<&'p str> {
     let in_name = |c: char| c.is_alphanumeric() || "/._-".contains(c);
-    let paths = Prefixes::from_iter(paths);
     let mut found = BTreeSet::new();
     let mut name_start = 0;
     for (at, c) in text.char_indices() {
         let folder = &text[name_start..at];
         if ["", "./"].contains(&folder) || (folder.starts_with('/') && folder.ends_with('/')) {
-            let ends = |path: &&str| !text[at + path.len()..].trim_start_matches('.').starts_with(in_name);
-            found.extend(paths.of(&text[at..]).filter(ends).map(str::to_owned));
+            let ends = |name: &&str| !text[at + name.len()..].trim_start_matches('.').starts_with(in_name);
+            found.extend(names.of(&text[at..]).filter(ends));
         }
         if !in_name(c) {
             name_start = at + c.len_utf8();
@@ -30,202 +43,149 @@ pub(super) fn mentioned(text: &str, paths: impl IntoIterator<Item = String>) -> 
     found
 }
 
-/// The paths of a history, by the names under which a handoff may list them.
-struct Paths<'a> {
-    changed: BTreeMap<String, &'a RelPath>,
-    /// The changed files, each directory's together.
-    sorted: Vec<&'a RelPath>,
-    /// The changed files that end in these components.
-    by_ending: BTreeMap<&'a Path, Vec<&'a RelPath>>,
-    also_landed: BTreeSet<String>,
-    private: BTreeSet<String>,
-    /// The last request that changed each path, landed or not, and its place in the history.
-    touched: BTreeMap<String, (usize, &'a Request)>,
-    any_undone: bool,
-}
-
-impl<'a> Paths<'a> {
-    fn new(record: &Record<'a>) -> Self {
-        let mut by_ending = BTreeMap::<_, Vec<_>>::new();
-        for &path in record.changed.keys() {
-            let mut ending = path.components();
-            loop {
-                by_ending.entry(ending.as_path()).or_default().push(path);
-                if ending.next().is_none() {
-                    break;
-                }
-            }
-        }
-        let touches = |found: (usize, &'a Request)| {
-            found.1.changes.iter().map(move |change| (change.path.to_string(), found))
-        };
-        Self {
-            changed: record.changed.keys().map(|&path| (path.to_string(), path)).collect(),
-            sorted: record.changed.keys().copied().collect(),
-            by_ending,
-            also_landed: record.also_landed.iter().map(ToString::to_string).collect(),
-            private: record
-                .requests()
-                .flat_map(|(_, request)| &request.private)
-                .map(ToString::to_string)
-                .collect(),
-            touched: record.requests().flat_map(touches).collect(),
-            any_undone: record.facts.history.iter().any(|event| matches!(event, Event::Undone { .. })),
-        }
-    }
+struct Listing<'r, 'a> {
+    record: &'r Record<'a>,
+    /// The changed files and their directories, by each spelling of their names.
+    by_name: BTreeMap<String, Vec<RelPath>>,
+    names: Prefixes,
+    /// The files and directories that are listed.
+    listed: BTreeSet<RelPath>,
+    searches: usize,
 }
 
 pub(super) fn check(record: &Record, fields: &Fields, findings: &mut Findings) {
-    let paths = Paths::new(record);
-    let with_separators: Prefixes =
-        paths.changed.keys().filter(|name| name.contains([' ', '`', ',', ':'])).cloned().collect();
-    let mut covered = BTreeSet::new();
+    let mut listing = Listing::new(record);
     for item in fields.items(Field::Files) {
-        // Lines under a path describe it; lines under a label such as "Created:" are paths.
-        let is_label = subjects(record, &item.head).is_empty();
-        for line in item.lines().take(if is_label { usize::MAX } else { 1 }) {
-            if with_separators.of(line.trim_start_matches(['`', '"', '*'])).next().is_none() {
-                for subject in subjects(record, line) {
-                    covered.extend(listed(record, &paths, &subject, line, findings));
-                }
-            }
+        if let Some((path, _)) = &item.typed {
+            listing.judge(path, &item.head, findings);
+        } else if !listing.read(&item.head, findings) {
+            // Lines under a path describe it; lines under a label such as "Created:" are paths.
+            item.nested.iter().for_each(|line| _ = listing.read(line, findings));
         }
     }
-    let named = mentioned(&fields.text(Field::Files), paths.changed.into_keys());
+    let Listing { by_name, names, mut listed, .. } = listing;
+    let in_prose = mentioned(&fields.text(Field::Files), &names).into_iter().flat_map(|name| &by_name[name]);
+    listed.extend(in_prose.filter(|path| record.changed.contains_key(path)).cloned());
     for (path, kind) in &record.changed {
-        if !covered.contains(path) && !named.contains(&path.to_string()) {
+        if !path.ancestors().any(|above| listed.contains(above)) {
             findings.error_if(
                 !record.also_landed.contains(path),
                 format!("`files_changed` leaves out {path} ({kind})"),
-                format!("add `- {path}: <what changed>`"),
+                format!("add `- {}: <what changed>`, or its directory", shown(path)),
             );
         }
     }
 }
 
-/// The paths that a line is about, as opposed to those in its description.
-fn subjects(record: &Record, line: &str) -> Vec<String> {
-    let verbs = "m a d r modified created added new updated edited changed deleted removed renamed modificad* cread* nuev*";
-    let mut rest = line.trim();
-    if text::says_none(rest) {
-        return Vec::new();
+impl<'r, 'a> Listing<'r, 'a> {
+    fn new(record: &'r Record<'a>) -> Self {
+        let mut by_name = BTreeMap::from([("./".to_owned(), vec![RelPath::default()])]);
+        for path in BTreeSet::from_iter(record.changed.keys().flat_map(|path| path.descent())) {
+            let spellings = [path.to_string_lossy().into_owned(), path.to_string(), shown(&path)];
+            for name in BTreeSet::from_iter(spellings.iter().map(|name| text::clean(name))) {
+                by_name.entry(name).or_default().push(path.clone());
+            }
+        }
+        Self {
+            record,
+            names: by_name.keys().cloned().collect(),
+            by_name,
+            listed: BTreeSet::new(),
+            searches: 0,
+        }
     }
-    if let Some((_, after)) = rest
-        .split_once(' ')
-        .filter(|(verb, _)| among(&text::fold(verb.trim_matches([':', '*', '[', ']', '(', ')'])), verbs))
-    {
-        rest = after.trim_start();
-    }
-    let mut found = Vec::new();
-    while found.len() < 100 {
-        let (name, after) =
-            text::leading_span(rest).unwrap_or_else(|| rest.split_at(rest.find(' ').unwrap_or(rest.len())));
-        let continues = name.ends_with(',');
-        let name = name.split("](").next().unwrap_or(name);
+
+    /// Takes the path that a line starts with. False if it starts with none.
+    fn read(&mut self, line: &str, findings: &mut Findings) -> bool {
+        // A name that landed is known whole, whatever it holds.
+        let ends = |name: &&str| {
+            let rest = line[name.len()..].trim_start_matches('/');
+            rest.is_empty() || rest.starts_with(": ")
+        };
+        if let Some(name) = self.names.of(line).filter(ends).last() {
+            self.listed.extend(self.by_name[name].iter().cloned());
+            return true;
+        }
+        let verbs = "m a d r modified created added new updated edited changed deleted removed";
+        let has_verb = |(verb, _): &(&str, &str)| among(&text::words(verb).concat(), verbs);
+        let rest = line.split_once(' ').filter(has_verb).map_or(line, |(_, rest)| rest.trim_start());
+        let span = text::leading_span(rest);
+        let (word, note) = span.unwrap_or_else(|| rest.split_at(rest.find(' ').unwrap_or(rest.len())));
+        let name = word.split("](").next().unwrap_or(word);
+        let name = if name.contains("*/") || name.contains("/*") { name } else { name.trim_matches('*') };
+        let name = name.split([':', '#']).next().unwrap_or(name).trim_matches(['"', '\'', ',', ';']);
         let name =
-            if name.contains("**/") || name.ends_with("/**") { name } else { name.trim_matches(['*', ':']) };
-        let name = name
-            .split([':', '#'])
-            .next()
-            .unwrap_or(name)
-            .trim_matches(['"', '\'', ',', ';'])
-            .trim_end_matches('.');
+            if name.contains('/') && name.ends_with('*') { name } else { name.trim_end_matches(['*', '.']) };
         let name = name.strip_prefix('[').filter(|_| !name.contains(']')).unwrap_or(name);
-        let is_path = name.contains('/')
-            || name.rfind('.').is_some_and(|at| name[at + 1..].starts_with(char::is_alphabetic));
-        if name.is_empty()
-            || name.starts_with('<')
-            || among(name, "e.g i.e")
-            || !(is_path || (record.facts.lines_of)(name).is_some())
+        let has_extension = name.rfind('.').is_some_and(|at| name[at + 1..].starts_with(char::is_alphabetic));
+        let is_path = name.contains('/') || has_extension || (self.record.facts.lines_of)(name).is_some();
+        // "e.g. the parser" and "my docs/a.md" start with no path.
+        let stands_apart = span.is_some()
+            || word.ends_with([':', ','])
+            || !note.trim_start().starts_with(char::is_alphanumeric);
+        let is_part_of_a_name =
+            || self.names.of(rest).any(|known| known.len() > name.len() && known.contains(' '));
+        if text::says_none(line) || name.starts_with('<') || !is_path || is_part_of_a_name() {
+            return false;
+        }
+        if stands_apart || name.contains('/') {
+            self.judge(name, note, findings);
+        } else {
+            findings.of_prose(|findings| self.judge(name, note, findings));
+        }
+        true
+    }
+
+    fn judge(&mut self, name: &str, note: &str, findings: &mut Findings) {
+        let plain = name.replace('\\', "/");
+        // An absolute path may stand for any of its endings, since the workspace's own path is not known here.
+        let endings =
+            plain.match_indices('/').filter(|_| plain.starts_with('/')).map(|(at, _)| &plain[at + 1..]);
+        let meanings = Vec::from_iter([name, &plain].into_iter().chain(endings).filter_map(RelPath::new));
+        let known = meanings.iter().find_map(|path| self.by_name.get(&path.to_string()));
+        if let Some(paths) = known.or(self.by_name.get(name)) {
+            return self.listed.extend(paths.iter().cloned());
+        }
+        let record = self.record;
+        if meanings.iter().any(|path| record.also_landed.contains(path))
+            || text::has_phrase(&text::words(note), NOT_CLAIMED)
         {
-            break;
+            return;
         }
-        found.push(name.to_owned());
-        let joined =
-            [",", "and ", "y ", "->", "→"].iter().find_map(|word| after.trim_start().strip_prefix(word));
-        match joined.or(continues.then_some(after)) {
-            Some(next) => rest = next.trim_start(),
-            None => break,
+        self.searches += 1;
+        let claim = |why: &str| format!("`files_changed` lists {}, but {why}", text::excerpt(name));
+        if self.searches > MAX_SEARCHES {
+            return findings
+                .error(claim("no changed file has that path"), "give each path from the workspace's top");
+        }
+        // A glob, or a path given from the folder in which the worker stood.
+        let glob = Surface::new(std::slice::from_ref(&plain)).ok();
+        let is_elsewhere = (record.facts.lines_of)(&plain).is_none();
+        let is_meant = |path: &RelPath| {
+            glob.as_ref().is_some_and(|glob| glob.covers(path))
+                || is_elsewhere && path.ends_with(Path::new(&plain))
+        };
+        let meant = Vec::from_iter(record.changed.keys().copied().filter(|path| is_meant(path)).cloned());
+        let is_it = |path: &RelPath| meanings.iter().any(|meaning| meaning.starts_with(path));
+        let mut requests = record.requests().map(|(_, request)| request);
+        if !meant.is_empty() {
+            self.listed.extend(meant);
+        } else if record.requests().any(|(_, request)| request.private.iter().any(is_it)) {
+            let fix = format!(
+                "mark it private; the parent lands it with `portero amend --grant {} --output PATH`",
+                record.facts.grant
+            );
+            findings.warn(claim("it is a by-product that stayed private"), fix);
+        } else if let Some(request) =
+            requests.rfind(|request| request.changes.iter().any(|change| meanings.contains(&change.path)))
+        {
+            let fate = if request.verdict == Verdict::Ran { "was undone" } else { "did not land" };
+            findings.error(
+                claim(&format!("that change ({}) {fate}", request.id)),
+                "remove it, or mark it `not landed`",
+            );
+        } else {
+            findings.error(claim("this grant did not change it"), "remove it, or mark it `unchanged`");
         }
     }
-    found
-}
-
-/// The changed files that a glob or a directory covers.
-fn covered_by<'a>(record: &Record, paths: &Paths<'a>, group: &Surface) -> Vec<&'a RelPath> {
-    let mut covered = BTreeSet::new();
-    for anchor in BTreeSet::from_iter(group.anchors()) {
-        let following = paths.sorted[paths.sorted.partition_point(|&path| *path < anchor)..].iter().copied();
-        let beneath = record.budget.collect(following.take_while(|path| path.starts_with(&anchor)));
-        covered.extend(beneath.into_iter().filter(|path| group.covers(path)));
-    }
-    covered.into_iter().collect()
-}
-
-/// Judges one listed path, and gives the changed files that it stands for.
-fn listed<'a>(
-    record: &Record<'a>,
-    paths: &Paths<'a>,
-    name: &str,
-    line: &str,
-    findings: &mut Findings,
-) -> Vec<&'a RelPath> {
-    let name = name.replace('\\', "/");
-    let relative = RelPath::new(&name);
-    let own = relative.as_ref().map(ToString::to_string);
-    // An absolute path may stand for any of its endings, since the workspace's own path is not known here.
-    let meanings = match &own {
-        Some(own) => vec![own.as_str()],
-        None => name.match_indices('/').map(|(at, _)| &name[at + 1..]).collect(),
-    };
-    let same: Vec<_> = meanings.iter().filter_map(|&meaning| paths.changed.get(meaning).copied()).collect();
-    if !same.is_empty() {
-        return same;
-    }
-    // A path given from the folder in which the worker stood.
-    if let Some(&[only]) = relative.as_deref().and_then(|own| paths.by_ending.get(own)).map(Vec::as_slice)
-        && (record.facts.lines_of)(&name).is_none()
-    {
-        return vec![only];
-    }
-    let group = Surface::new(std::slice::from_ref(&name))
-        .map(|group| covered_by(record, paths, &group))
-        .unwrap_or_default();
-    if !group.is_empty() {
-        findings
-            .warn(format!("{} stands for {} changed files", quoted(&name), group.len()), "list each file");
-        return group;
-    }
-    let words = text::words(&line.replace(&name, ""));
-    let admits = any_among(
-        &words,
-        "unchanged untouched held pending declined denied refused private privad* reverted undone proposed \
-         retenid* pendiente rechazad*",
-    ) || has_phrase(
-        &words,
-        "no change*|not changed|not modified|not landed|not land|not applied|not touched|not edited|sin cambios",
-    );
-    if admits || meanings.iter().any(|&meaning| paths.also_landed.contains(meaning)) {
-        return Vec::new();
-    }
-    let folders = own.iter().flat_map(|own| own.match_indices('/').map(|(at, _)| &own[..at]));
-    let is_private = meanings.iter().copied().chain(folders).any(|top| paths.private.contains(top));
-    let touched =
-        meanings.iter().filter_map(|&meaning| paths.touched.get(meaning)).max_by_key(|found| found.0);
-    let claim = |why: &str| format!("`files_changed` lists {}, but {why}", text::excerpt(&name));
-    if is_private {
-        let fix = format!(
-            "mark it private; the parent lands it with `portero amend --grant {} --output PATH`",
-            record.facts.grant
-        );
-        findings.warn(claim("it is a by-product that stayed private"), fix);
-    } else if let Some((_, request)) = touched {
-        let undone = request.verdict == Verdict::Ran && paths.any_undone;
-        let why =
-            format!("that change ({}) {}", request.id, if undone { "was undone" } else { "did not land" });
-        findings.error(claim(&why), "remove it, or mark it as not landed");
-    } else {
-        findings.error(claim("this grant did not change it"), "remove it");
-    }
-    Vec::new()
 }

@@ -1,73 +1,62 @@
-//! A handoff in JSON, rewritten as the lines that the other readers know.
+//! A handoff in JSON.
 
 use serde_json::{Map, Value};
 
-use crate::delegation::text::{self, among};
+use super::claim::{Claim, Word};
+use super::fields::{Field, Fields, Item};
+use crate::delegation::text;
 
-/// Keys whose value is what an object in a list is about.
-const SUBJECTS: &str = "command cmd comando path file ruta archivo spec id item phase label option";
-
-/// `None` unless the text is a JSON object, fenced or not, with at most a few lines around it.
-pub(super) fn as_lines(text: &str) -> Option<String> {
+/// The object that the text is, fenced or not, with at most a few lines around it.
+pub(super) fn object(text: &str) -> Option<Map<String, Value>> {
     let (start, end) = (text.find('{')?, text.rfind('}')?);
-    let object: Map<String, Value> = serde_json::from_str(text.get(start..=end)?).ok()?;
     let around = text[..start].lines().chain(text[end + 1..].lines());
-    if around.filter(|line| !line.trim().is_empty() && text::fence(line).is_none()).count() > 2
-        || end - start < text.len() / 2
-    {
-        return None;
-    }
-    let mut lines = String::new();
-    match object.values().next() {
-        Some(Value::Object(inner)) if object.len() == 1 && inner.contains_key("status") => {
-            fields(inner, 0, &mut lines)
-        }
-        _ => fields(&object, 0, &mut lines),
-    }
-    Some(lines)
+    let is_alone = around.filter(|line| !line.trim().is_empty() && text::fence(line).is_none()).count() <= 2;
+    serde_json::from_str(text.get(start..=end).filter(|json| is_alone && json.len() >= text.len() / 2)?).ok()
 }
 
-fn fields(object: &Map<String, Value>, depth: usize, lines: &mut String) {
-    let margin = if depth == 0 { String::new() } else { format!("{}- ", "  ".repeat(depth)) };
+/// The first of `keys` that holds a string.
+pub(super) fn string<'j>(object: &'j Map<String, Value>, keys: &str) -> Option<&'j str> {
+    keys.split(' ').find_map(|key| object.get(key)?.as_str())
+}
+
+pub(super) fn fields(text: &str) -> Option<Fields> {
+    let mut fields = Fields::default();
+    add(&object(text)?, &mut fields);
+    Some(fields)
+}
+
+fn add(object: &Map<String, Value>, fields: &mut Fields) {
     for (key, value) in object {
-        match value {
-            Value::Array(items) => {
-                lines.push_str(&format!("{margin}{key}:\n"));
-                lines.extend(
-                    items.iter().map(|item| format!("{}- {}\n", "  ".repeat(depth + 1), inline(item))),
-                );
-            }
-            Value::Object(inner) if depth == 0 => {
-                lines.push_str(&format!("{key}:\n"));
-                fields(inner, 1, lines);
-            }
-            _ => lines.push_str(&format!("{margin}{key}: {}\n", inline(value))),
+        match (Field::named(key), value) {
+            (Some(Field::Interaction), Value::Object(inner)) => add(inner, fields),
+            (None, Value::Object(inner)) if object.len() == 1 => add(inner, fields),
+            (Some(field), _) => fields.add(field, items(value)),
+            (None, _) => {}
         }
     }
 }
 
-fn inline(value: &Value) -> String {
+const SUBJECTS: &str = "command cmd comando path file ruta archivo phase";
+
+fn items(value: &Value) -> Vec<Item> {
     match value {
-        Value::String(text) => text::squeeze(text),
-        Value::Null => "none".to_owned(),
-        Value::Array(items) => items.iter().map(inline).collect::<Vec<_>>().join(", "),
-        Value::Object(object) => {
-            let subject = SUBJECTS.split(' ').find_map(|key| object.get_key_value(key));
-            let others = object.iter().filter(|(key, _)| subject.is_none_or(|subject| subject.0 != *key));
-            let detail = |(key, value): (&String, &Value)| match value {
-                Value::Bool(holds) => format!("{}{key}", if *holds { "" } else { "not " }),
-                _ if among(key, "result verdict status change outcome evidence") => inline(value),
-                _ => format!("{key}: {}", inline(value)),
-            };
-            let details = others.map(detail).collect::<Vec<_>>().join("; ");
-            match subject {
-                Some((key, subject)) if among(key, "spec id item phase") => {
-                    format!("{}: {details}", inline(subject))
-                }
-                Some((_, subject)) => format!("`{}`: {details}", inline(subject)),
-                None => details,
-            }
-        }
-        Value::Bool(_) | Value::Number(_) => value.to_string(),
+        Value::Array(values) => values.iter().flat_map(items).collect(),
+        Value::Object(object) => match string(object, SUBJECTS) {
+            Some(subject) => vec![about(subject, value)],
+            None => object.iter().map(|(subject, value)| about(subject, value)).collect(),
+        },
+        Value::String(text) => vec![Item::new(text.clone())],
+        Value::Null => Vec::new(),
+        other => vec![Item::new(other.to_string())],
     }
+}
+
+fn about(subject: &str, value: &Value) -> Item {
+    let said = value.as_object().and_then(|object| string(object, "result outcome status change evidence"));
+    let said = said.or(value.as_str()).unwrap_or_default();
+    let mut claim = Claim::read(said);
+    claim.exit_code = value["exit_code"].as_i64().and_then(|code| code.try_into().ok()).or(claim.exit_code);
+    let passed = value["passed"].as_bool().or(value.as_bool()).or(claim.exit_code.map(|code| code == 0));
+    claim.word = claim.word.or(passed.map(|passed| if passed { Word::Passed } else { Word::Failed }));
+    Item::about(subject, said, claim)
 }

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::fields::{Field, Fields};
-use super::record::{Record, Standing};
-use super::{Findings, files, quoted, some};
+use super::findings::Findings;
 use crate::Verdict;
+use crate::delegation::evidence::{Record, Standing};
 use crate::delegation::history::{Event, Request};
-use crate::delegation::text::{self, among, any_among, has_phrase};
+use crate::delegation::proof;
+use crate::delegation::text::{self, among, has_phrase, quoted, some};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Status {
+pub(super) enum Status {
     Completed,
     Partial,
     Blocked,
@@ -30,7 +31,7 @@ fn named(word: &str) -> Option<Status> {
     .find_map(|(status, spellings)| among(word, spellings).then_some(status))
 }
 
-fn read(fields: &Fields, findings: &mut Findings) -> Option<Status> {
+pub(super) fn read(fields: &Fields, findings: &mut Findings) -> Option<Status> {
     let items = fields.items(Field::Status);
     let value = &items.first()?.head;
     let status = text::words(value).first().and_then(|word| named(word));
@@ -54,7 +55,7 @@ pub(super) fn check(record: &Record, fields: &Fields, findings: &mut Findings) {
         skills.as_ref().is_some_and(|words| has_phrase(&words[..words.len().min(2)], "paths invalid"));
     if skills.is_some_and(|words| !words.first().is_some_and(|word| among(word, "paths none ningun* n"))) {
         findings
-            .error("`skill_resolution` has an unknown value", "write paths-injected, paths-invalid or none");
+            .warn("`skill_resolution` has an unknown value", "write paths-injected, paths-invalid or none");
     }
     let Some(status) = read(fields, findings) else { return };
     if invalid_skills && status != Status::Blocked {
@@ -62,7 +63,8 @@ pub(super) fn check(record: &Record, fields: &Fields, findings: &mut Findings) {
             .error("`skill_resolution: paths-invalid` is a technical obstacle", "return `status: blocked`");
     }
     if let Some(check) = record.spent_check().filter(|_| status != Status::Partial) {
-        findings.error(format!("the corrections for {} are spent", quoted(&check)), PARTIAL);
+        let is_certain = !(status == Status::Blocked && blames_a_secret(record, fields));
+        findings.error_if(is_certain, format!("the corrections for {} are spent", quoted(&check)), PARTIAL);
     }
     match status {
         Status::Completed => completed(record, findings),
@@ -88,94 +90,105 @@ pub(super) fn subject(request: &Request) -> String {
 }
 
 fn completed(record: &Record, findings: &mut Findings) {
+    let proof = record.proof().map(|(_, proof)| proof);
     for check in &record.facts.authority.checks {
         let standing = record.standing(check);
         if let Some(why) = record.shortfall(check) {
             let fix = match standing {
-                Standing::Failed(..) => PARTIAL,
+                Standing::Failed(run) if run.check.is_some_and(|ran| ran.obstacle.is_some()) => {
+                    "return `status: blocked`, and name that obstacle"
+                }
+                Standing::Failed(_) => PARTIAL,
                 _ => "run it now, exactly as written, or return `status: partial`",
             };
             findings.error(format!("the status is `completed`, but {why}"), fix);
-        } else if let (Standing::Good(run), Some((other, at))) = (standing, &record.facts.others_last_edit)
-            && *at > run.request.at
-        {
-            findings.warn(
-                format!(
-                    "the check {} passed in {}, before another grant's edit ({other})",
-                    quoted(check),
-                    run.request.id
-                ),
-                "run it again to cover that edit",
-            );
+        } else if let Some(why) = outdated(record, check) {
+            findings.warn(why, "run it again to cover that edit");
         }
     }
+    if let Some(failed) = proof.filter(|proof| proof.verdict == proof::Verdict::Failed) {
+        findings.error(
+            format!("the status is `completed`, but {}", failed.reason),
+            "mend the cause and run the check again, or return `status: partial` and say this under `risks`",
+        );
+    } else if let Some(why) = private_inputs(record) {
+        findings.warn(why, "say so under `risks`; the parent lands them with `portero amend --output PATH`");
+    }
+}
+
+/// Says so if a good check passed before somebody else's edit.
+pub(super) fn outdated(record: &Record, check: &str) -> Option<String> {
+    let Standing::Good(run) = record.standing(check) else { return None };
+    let changed = record.changed_by_others(run.request.revision());
+    let edit = match &record.facts.others_last_edit {
+        _ if changed.is_empty() => return None,
+        Some((other, at)) if *at > run.request.at => format!("another grant's edit ({other})"),
+        _ => "an edit made outside the gate".into(),
+    };
+    Some(format!(
+        "the check {} passed in {}, before {edit}: {}",
+        quoted(check),
+        run.request.id,
+        some(&changed)
+    ))
+}
+
+/// Says so if the checks saw files that the workspace lacks, unless a proof shows that they pass without them.
+pub(super) fn private_inputs(record: &Record) -> Option<String> {
+    let has_passed = |check: &String| matches!(record.standing(check), Standing::Good(_));
+    let is_shown = record.proof().is_some_and(|(_, proof)| proof.passes_in_the_workspace());
+    let private = record.private_inputs();
+    (!private.is_empty() && !is_shown && record.facts.authority.checks.iter().any(has_passed)).then(|| {
+        format!(
+            "the checks passed with files that stayed private, which the workspace lacks: {}",
+            some(&private)
+        )
+    })
+}
+
+/// Whether the handoff names a secret that a failing check did not get. The gate cannot tell if it was needed.
+fn blames_a_secret(record: &Record, fields: &Fields) -> bool {
+    let told = [Field::Status, Field::Summary, Field::Validation, Field::Risks]
+        .map(|field| fields.text(field))
+        .concat();
+    record.failing_check().is_some_and(|(_, run)| run.request.withheld.iter().any(|name| told.contains(name)))
 }
 
 fn blocked(record: &Record, fields: &Fields, findings: &mut Findings) {
     let ask = "return `status: interaction_required`, with a question and closed options";
     let obstacle = record.last_obstacle();
-    let told = [Field::Status, Field::Summary, Field::Risks, Field::Reason]
-        .map(|field| fields.text(field))
-        .join("\n");
-    let undecided = record.undecided();
-    let named = mentioned(&told, &undecided);
-    let is_the_cause =
-        |&&(index, request): &&(usize, &Request)| Some(index) > obstacle || named.contains(&request.id);
     let declined = record.facts.history.iter().rposition(|event| matches!(event, Event::Declined { .. }));
-    let wants_a_human = "need* approval|need* your approval|need* a decision|need* permission to|await* approval|\
-        waiting for approval|requires approval|human decision|human must|parent must decide|outside my surface|\
-        outside the surface|outside the allowed|outside my allowed|fuera de la superficie|fuera de mi superficie|\
-        necesit* aprobacion|requiere aprobacion|decision humana";
-    let asks = |sentence: &str| {
-        let words = text::words(sentence);
-        has_phrase(&words, wants_a_human)
-            && !has_phrase(&words, "no human|not a human|nothing outside|not need")
-    };
-    if let Some((_, refused)) = undecided.iter().rfind(is_the_cause) {
+    let undecided = record.undecided();
+    let is_blamed = blames_a_secret(record, fields);
+    // A worker that looked for the secret which its check lacks was stopped by that lack.
+    let is_gates_doing =
+        record.failing_check().is_some_and(|(_, run)| run.check.is_some_and(|ran| ran.obstacle.is_some()));
+    if let Some((_, refused)) = undecided.last().filter(|(index, _)| Some(*index) > obstacle) {
         let fix = match refused.verdict {
             Verdict::Held => format!("{ask}: `portero approve {0}` or `portero decline {0}`", refused.id),
             _ => ask.to_owned(),
         };
-        findings.error(
-            format!(
-                "the status is `blocked`, but {} ({}) waits for a human decision",
-                refused.id,
-                subject(refused)
-            ),
-            fix,
+        let claim = format!(
+            "the status is `blocked`, but {} ({}) waits for a human decision",
+            refused.id,
+            subject(refused)
         );
+        findings.error_if(!is_gates_doing && !is_blamed, claim, fix);
     } else if declined > obstacle {
-        findings.error(
-            "the status is `blocked`, but what stopped the work is the parent's decision",
-            "return `status: partial`",
-        );
+        let claim = "the status is `blocked`, but what stopped the work is the parent's decision";
+        findings.error_if(!is_gates_doing, claim, "return `status: partial`");
     } else if obstacle.is_some() {
-    } else if let Some(why) = record.failing_check().and_then(|check| record.shortfall(check)) {
-        findings.error(
-            format!("the status is `blocked`, but no technical obstacle is on record, and {why}"),
-            PARTIAL,
-        );
-    } else if fields.has(Field::Options) || told.split(['.', '\n']).any(asks) {
+    } else if let Some(why) = record.failing_check().and_then(|(check, _)| record.shortfall(check)) {
+        let claim = format!("the status is `blocked`, but no technical obstacle is on record, and {why}");
+        findings.error_if(!is_blamed, claim, PARTIAL);
+    } else if fields.has(Field::Options) {
         findings.error("the status is `blocked`, but the handoff asks for a human decision", ask);
     } else {
         findings.warn(
             "the status is `blocked`, but no technical obstacle is on record",
-            "name the missing tool or access",
+            format!("name the missing tool or access; if a person must choose, {ask}"),
         );
     }
-}
-
-/// The refusals that the text names, by their id or by one of their paths.
-fn mentioned<'a>(text: &str, refusals: &[(usize, &'a Request)]) -> BTreeSet<&'a String> {
-    let names = |request: &'a Request| {
-        request.changes.iter().map(|change| change.path.to_string()).chain([request.id.clone()])
-    };
-    let requests = refusals.iter().map(|&(_, request)| request);
-    let found = files::mentioned(text, requests.clone().flat_map(names));
-    requests
-        .filter(|request| names(request).any(|name| found.contains(&name)))
-        .map(|request| &request.id)
-        .collect()
 }
 
 fn interaction(record: &Record, fields: &Fields, findings: &mut Findings) {
@@ -187,71 +200,43 @@ fn interaction(record: &Record, fields: &Fields, findings: &mut Findings) {
             format!("add `{name}:` under `interaction_required:`"),
         );
     }
-    if !fields.items(Field::Options).is_empty() && !is_closed(fields) {
+    if let [only] = Vec::from_iter(fields.lines(Field::Options))[..]
+        && !only.contains(['|', ',', ';', '/', ')'])
+        && !text::any_among(&text::words(only), "or o vs 2")
+    {
         findings.error(
             "the `options` are not a closed set of choices",
-            "list two or more choices, such as approve and decline, and nothing open-ended",
+            "list two or more choices, such as approve and decline",
         );
     }
-    let asked = parts.map(|field| fields.text(field)).join("\n");
-    let undecided = record.undecided();
-    let held = record.requests().filter(|(_, request)| request.verdict == Verdict::Held);
-    let held: BTreeSet<_> = held.map(|(_, request)| request.id.as_str()).collect();
-    for id in asked
+    let refused =
+        record.requests().filter(|(_, request)| request.verdict == Verdict::Held || request.offer.is_some());
+    let refused: BTreeSet<_> = refused.map(|(_, request)| request.id.as_str()).collect();
+    let options = fields.text(Field::Options);
+    let ids = options
         .split("portero approve ")
         .skip(1)
-        .filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '-').next())
-    {
-        if id.starts_with("r-") && !held.contains(id) {
-            findings.error(
-                format!("{} is offered for approval, but it is no held request of this grant", quoted(id)),
-                "use the id that the refusal gave",
-            );
-        }
-    }
-    if let Some((_, held)) = undecided.last().filter(|(_, last)| {
-        last.verdict == Verdict::Held && !mentioned(&asked, &undecided).contains(&last.id)
-    }) {
-        findings.warn(
-            format!("the question names neither {} nor its paths ({})", held.id, subject(held)),
-            "name the exact path",
+        .filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '-').next());
+    for id in ids.filter(|id| id.starts_with("r-") && !refused.contains(id)) {
+        findings.error(
+            format!(
+                "{} is offered for approval, but it is no held request of this grant, and made no offer",
+                quoted(id)
+            ),
+            "use the id that the refusal gave",
         );
     }
     // A failure before any implementation is RED, and a worker may well stop there to ask.
     let implemented = record.changed.keys().any(|path| !(record.facts.is_test_file)(path));
-    let answered = record.requests().any(|(_, request)| request.needs_decision);
-    if let Some(why) =
-        record.failing_check().and_then(|check| record.shortfall(check)).filter(|_| undecided.is_empty())
-    {
+    let has_asked = record.requests().any(|(_, request)| request.needs_decision || request.offer.is_some());
+    if let Some((check, run)) = record.failing_check().filter(|_| record.undecided().is_empty()) {
         findings.error_if(
-            implemented && !answered,
-            format!("the status is `interaction_required`, but nothing waits for a decision, and {why}"),
+            implemented && !has_asked && run.check.is_none_or(|ran| ran.obstacle.is_none()),
+            format!(
+                "the status is `interaction_required`, but nothing waits for a decision, and {}",
+                record.shortfall(check).unwrap_or_default()
+            ),
             format!("{PARTIAL}; or make the edit that you need, so that it is held for the parent"),
         );
     }
-}
-
-fn is_closed(fields: &Fields) -> bool {
-    let mut choices: Vec<_> = fields.lines(Field::Options).map(str::to_owned).collect();
-    if let [only] = choices.as_slice() {
-        let separators = [
-            " or ", " OR ", " o ", " vs ", "|", ";", ",", " / ", " (b)", " b)", " B)", " (2)", " 2)", " 2. ",
-        ];
-        let mut marked =
-            separators.iter().fold(only.clone(), |text, separator| text.replace(separator, "\n"));
-        if !marked.contains([' ', '.']) {
-            marked = marked.replace('/', "\n");
-        }
-        choices = marked.lines().filter(|choice| !choice.trim().is_empty()).map(str::to_owned).collect();
-    }
-    let is_open = |choice: &String| {
-        let words = text::words(text::split_note(choice).0);
-        let open = "something else|anything else|you think|you prefer|you decide|up to you|tell me|let me know|\
-            free text|open ended|any other|any suggestion*|otra cosa|lo que|dime";
-        words.is_empty()
-            || has_phrase(&words, open)
-            || any_among(&words, "etc whatever")
-            || (words.len() == 1 && any_among(&words, "other others otro otra any anything tbd"))
-    };
-    choices.len() >= 2 && !choices.iter().any(is_open)
 }

@@ -2,6 +2,9 @@
 
 use std::rc::Rc;
 
+use serde_json::Value;
+
+use super::json;
 use crate::delegation::doc::leading_specs;
 use crate::delegation::text::{self, among};
 
@@ -54,7 +57,8 @@ fn opening(clause: &str) -> Option<(Ruling, bool, bool)> {
             lengths.find(fits).map(|(_, length)| (*ruling, length == words.len()))
         })
     };
-    let formal = find(&FORMAL).map(|(ruling, alone)| (ruling, true, alone));
+    // "S1 is not met by the old code" is a sentence, and yields to a plain verdict.
+    let formal = find(&FORMAL).map(|(ruling, alone)| (ruling, alone || start == 0, alone));
     formal.or_else(|| find(&INFORMAL).map(|(ruling, alone)| (ruling, false, alone)))
 }
 
@@ -102,6 +106,27 @@ fn starting(clause: &str) -> (Vec<String>, &str) {
     let bare = clause.trim_start_matches(|c: char| !c.is_alphanumeric());
     let labels = ["Spec ", "spec ", "spec: ", "id: ", "Verdict ", "Verdicts: ", "Verdict: ", "Veredictos: "];
     leading_specs(labels.iter().find_map(|label| bare.strip_prefix(label)).unwrap_or(bare))
+}
+
+/// Each object that has a spec item and a verdict.
+pub(super) fn in_json(value: &Value, given: &mut Vec<Given>) {
+    match value {
+        Value::Array(values) => values.iter().for_each(|value| in_json(value, given)),
+        Value::Object(object) => {
+            let own = json::string(object, "spec id item").zip(json::string(object, "verdict status"));
+            let keyed = object
+                .iter()
+                .filter_map(|(key, value)| Some((&key[..], value.as_str().or(value["verdict"].as_str())?)));
+            for (spec, verdict) in own.into_iter().chain(keyed) {
+                let evidence = json::string(object, "evidence reason").unwrap_or(verdict);
+                rulings(verdict)
+                    .into_iter()
+                    .for_each(|ruling| add(given, &starting(spec).0, ruling, evidence));
+            }
+            object.values().for_each(|value| in_json(value, given));
+        }
+        _ => {}
+    }
 }
 
 pub(super) fn read(lines: &[String]) -> Vec<Given> {

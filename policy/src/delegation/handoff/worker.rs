@@ -1,14 +1,15 @@
 //! A worker's handoff: its fields, and its `validation`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::commands::Mention;
+use super::claim::{Claim, Word};
+use super::commands::{Commands, Mention};
+use super::draft::MOST_LISTED;
 use super::fields::{Field, Fields, Item};
-use super::record::{Record, Standing};
-use super::said::{self, Claim};
-use super::spelling::essence;
-use super::{Findings, files, quoted, status, tdd};
-use crate::delegation::text::{self, among, any_among};
+use super::findings::Findings;
+use super::{files, status, tdd};
+use crate::delegation::evidence::{Record, Standing, spelling};
+use crate::delegation::text::{self, quoted};
 
 const REQUIRED: [Field; 8] = [
     Field::Status,
@@ -21,8 +22,7 @@ const REQUIRED: [Field; 8] = [
     Field::Skills,
 ];
 
-pub(super) fn check(record: &Record, text: &str, findings: &mut Findings) {
-    let fields = Fields::read(text);
+pub(super) fn check(record: &Record, fields: &Fields, findings: &mut Findings) {
     for field in REQUIRED {
         let name = field.name();
         if !fields.has(field) {
@@ -36,33 +36,35 @@ pub(super) fn check(record: &Record, text: &str, findings: &mut Findings) {
             findings.error(format!("the field `{name}` is empty"), "fill it in");
         }
     }
-    status::check(record, &fields, findings);
-    files::check(record, &fields, findings);
-    tdd::check(record, &fields, findings);
-    validation(record, &fields, findings);
-    summary(record, &fields, findings);
+    let commands = Commands::new(record);
+    status::check(record, fields, findings);
+    files::check(record, fields, findings);
+    tdd::check(record, &commands, fields, findings);
+    validation(record, &commands, fields, findings);
 }
 
-fn validation(record: &Record, fields: &Fields, findings: &mut Findings) {
-    let mentions: Vec<_> =
-        fields.items(Field::Validation).iter().flat_map(|item| mentions(record, item, findings)).collect();
-    let essences: Vec<_> = mentions.iter().map(|mention| essence(&mention.command)).collect();
-    let last: BTreeMap<_, _> = essences.iter().zip(0..).collect();
-    for (index, mention) in mentions.iter().enumerate() {
-        record.weigh(mention, last[&essences[index]] == index, findings);
+fn validation(record: &Record, commands: &Commands, fields: &Fields, findings: &mut Findings) {
+    let items = fields.items(Field::Validation);
+    let (mut all, mut prose) = (Vec::new(), String::new());
+    for item in items {
+        let found = mentions(commands, item, findings);
+        prose.extend(item.lines().filter(|_| found.is_empty()).map(spelling));
+        all.extend(found);
     }
-    let named = || mentions.iter().flat_map(|mention| &mention.runs);
-    let named_essences: BTreeSet<_> = named().map(|run| &run.essence).collect();
-    let named_commands: BTreeSet<_> = named().map(|run| run.command).collect();
-    for check in &record.facts.authority.checks {
-        let (run, failed) = match record.standing(check) {
-            Standing::Failed(run, _) => (run, true),
-            Standing::Good(run) | Standing::Stale(run) => (run, false),
-            Standing::Unproven(_) => continue,
-        };
-        if !named_essences.contains(&run.essence) && !named_commands.contains(run.request.command.as_str()) {
+    commands.weigh_all(&all, findings);
+
+    let named = BTreeSet::from_iter(all.iter().map(|mention| &mention.command));
+    let named = Vec::from_iter(named.into_iter().flat_map(|named| commands.runs(named)));
+    let positions = BTreeSet::from_iter(named.iter().map(|run| run.position));
+    // A whole text stands for the checks in it.
+    let texts = BTreeSet::from_iter(named.iter().filter(|run| run.check.is_none()).map(|run| run.command));
+    let standings = record.facts.authority.checks.iter().map(|check| (check, record.standing(check)));
+    for (check, standing) in standings.take(MOST_LISTED) {
+        let Some(run) = standing.run() else { continue };
+        let is_named = positions.contains(&run.position) || texts.contains(&run.request.command[..]);
+        if !is_named && !prose.contains(&spelling(check)) {
             findings.error_if(
-                failed,
+                matches!(standing, Standing::Failed(_)),
                 format!("the check {} {}, and `validation` leaves it out", quoted(check), run.ending()),
                 "list it under `validation`, with its result",
             );
@@ -70,62 +72,24 @@ fn validation(record: &Record, fields: &Fields, findings: &mut Findings) {
     }
 }
 
-fn mentions<'r, 'a>(record: &'r Record<'a>, item: &Item, findings: &mut Findings) -> Vec<Mention<'r, 'a>> {
-    let mut found = record.all_listed(&item.head);
-    let is_output = !found.is_empty();
-    let mut below = Vec::new();
-    for line in &item.nested {
-        let nested = if is_output { Vec::new() } else { record.all_in(line) };
-        if nested.is_empty() {
-            below.push(line.as_str());
-        } else {
-            extend_result(found.last_mut(), &std::mem::take(&mut below));
-            found.extend(nested);
+fn mentions(commands: &Commands, item: &Item, findings: &mut Findings) -> Vec<Mention> {
+    if let Some((subject, claim)) = item.typed.as_ref().filter(|(subject, _)| commands.is_command(subject)) {
+        return vec![Mention { command: subject.clone(), claim: claim.clone(), said: item.head.clone() }];
+    }
+    let Some(mut mention) = commands.listed(&item.head) else {
+        if Claim::read(text::split_note(&item.head).1).word == Some(Word::Passed) {
+            let claim = format!("{} under `validation` names no command that ran", quoted(&item.head));
+            findings.warn(claim, "give the exact command, then its result");
         }
-    }
-    extend_result(found.last_mut(), &below);
-    let (subject, result) = text::split_note(&item.head);
-    if found.is_empty() && !text::says_none(&item.head) && said::read(&item.head).claim == Claim::Passed {
-        // An unknown program reads `terraform validate`; a description reads `manual review`.
-        let describing = "manual* visual* review* revis* inspect* test tests suite lint* check* build full focused unit \
-            all the new code compil* file* change* output* syntax result* prueba* todo* toda* la las de";
-        let is_program = text::leading_span(&item.head).is_some() || subject.starts_with(char::is_lowercase);
-        let is_command = is_program && subject.contains(' ') && !any_among(&text::words(subject), describing);
-        let certain = !result.is_empty() && (is_command || subject.starts_with("./"));
-        findings.error_if(
-            certain,
-            format!("{} under `validation` names no command that ran", quoted(&item.head)),
-            "give the exact command, then its result",
-        );
-    }
-    found
-}
-
-/// Adds the lines under a command to its result until that is clear, and after that only exit codes.
-fn extend_result(mention: Option<&mut Mention>, below: &[&str]) {
-    let Some(mention) = mention else { return };
-    let is_unclear = |&count: &usize| {
-        said::read(&[&[mention.result.as_str()], &below[..count]].concat().join("; ")).claim == Claim::Unclear
+        // The head may be a label above a list.
+        return item.nested.iter().filter_map(|line| commands.listed(line)).collect();
     };
-    // A result that is clear stays so, which allows a binary search in place of a new reading for each line.
-    let (needed, rest) = below.split_at(Vec::from_iter(0..below.len()).partition_point(is_unclear));
-    for line in needed.iter().chain(rest.iter().filter(|line| line.starts_with("exit"))) {
-        mention.result.extend(["; ", line]);
-    }
-}
-
-/// Catches a bare "all tests pass" beside a failing check.
-fn summary(record: &Record, fields: &Fields, findings: &mut Findings) {
-    let Some(why) = record.failing_check().and_then(|check| record.shortfall(check)) else { return };
-    for sentence in fields.text(Field::Summary).split(['.', ';', '\n']) {
-        let words = text::words(sentence);
-        let ending = &words[words.len().saturating_sub(4)..];
-        let boasts = "all tests pass*|all checks pass*|all the tests pass*|todas las pruebas pasan|todos los tests pasan";
-        if text::has_phrase(ending, boasts)
-            && ending.last().is_some_and(|last| among(last, "pas*"))
-            && !words.iter().any(|word| text::is_negation(word) || among(word, "until before once if hasta"))
-        {
-            findings.error(format!("the summary says that all tests pass, but {why}"), "say what fails");
+    if mention.claim == Claim::default() {
+        // Pasted output has a line for each test, so only its last result is the command's.
+        let mut below = item.nested.iter().rev().map(|line| (Claim::read(line), line));
+        if let Some((claim, line)) = below.find(|(claim, _)| claim.word.is_some() && !claim.has_note) {
+            (mention.claim, mention.said) = (claim, line.clone());
         }
     }
+    vec![mention]
 }

@@ -1,4 +1,4 @@
-//! What a check's output says about its tests, and whether known failures excuse it.
+//! What a check's output says about its tests.
 
 mod build_error;
 mod declared;
@@ -17,7 +17,7 @@ mod titles;
 
 use super::history::CheckRun;
 use super::text;
-pub(super) use declared::{Declared, declared};
+pub(super) use declared::declared;
 
 /// What the test runners in one output reported.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -41,16 +41,6 @@ pub(super) struct Tally {
     /// Those of `failed` that the runner calls errors.
     pub errors: usize,
     pub skipped: usize,
-}
-
-/// How a run of a check counts.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
-    Passed,
-    /// It failed, but only as the parent said that it would.
-    Excused,
-    /// The failing tests that are not known failures; empty if they cannot be read.
-    Failed(Vec<String>),
 }
 
 /// Each reads an output's lines, and is told whether its middle is missing.
@@ -99,22 +89,6 @@ fn misses_coverage(line: &str) -> bool {
     let has = |words| line.contains(words);
     (has("threshold") && (line.starts_with("Jest: ") || (has("overage") && has("does not meet"))))
         || (has("Required test coverage") && has("not reached"))
-}
-
-pub(super) fn outcome(run: &CheckRun, known: &[String]) -> Outcome {
-    if run.exit_code == 0 {
-        return Outcome::Passed;
-    }
-    let tests = read(run);
-    let (excused, further): (Vec<_>, Vec<_>) =
-        tests.failing.into_iter().partition(|test| known.iter().any(|entry| names(entry, test)));
-    let names_command = known.iter().any(|entry| text::squeeze(entry) == text::squeeze(&run.check));
-    // A run that a signal ended never reached its remaining tests.
-    let all_read = !tests.incomplete && !excused.is_empty() && run.exit_code < 128;
-    // A parent who names both the command and tests in it has said which failures to expect.
-    let covered =
-        if further.is_empty() { all_read || names_command } else { names_command && excused.is_empty() };
-    if covered { Outcome::Excused } else { Outcome::Failed(further) }
 }
 
 /// Whether a known failure names this test, or the file, class or parent test that holds it.

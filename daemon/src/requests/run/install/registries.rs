@@ -54,7 +54,6 @@ pub fn ask(
         text: &text,
         helper: None,
         judgement: None,
-        checks: &[],
         loan: &Loan::default(),
         screened: &screen::on_host(context, &confined, client)?,
         stdio: &stdio,

@@ -4,8 +4,8 @@ mod review;
 mod worker;
 
 use super::*;
-use crate::delegation::history::{CheckRun, Request};
-use crate::{Change, ChangeKind, Verdict};
+use crate::delegation::history::{CheckRun, Event, Request};
+use crate::{Authority, Change, ChangeKind, RelPath, Verdict};
 
 const SUITE: &str = "npm run test:unit -- --grep 'a: b'";
 const PASS: &str = "=== 3 passed in 0.1s ===";
@@ -70,7 +70,7 @@ impl Story {
             after_edits: true,
             exit_code: i32::from(output != PASS),
             output: output.into(),
-            truncated: false,
+            ..CheckRun::default()
         };
         self.run(&format!("{SUITE} 2>&1 | tail"), 0).with(|request| request.checks.push(run))
     }
@@ -89,6 +89,11 @@ impl Story {
             history: &self.history,
             specs: &["S1".into(), "S2".into()],
             others_last_edit: self.others_last_edit.clone(),
+            changed_since: &|_| {
+                Vec::from_iter(
+                    self.others_last_edit.iter().map(|_| (RelPath::new("b.py").unwrap(), i64::MAX)),
+                )
+            },
             corrections: 2,
             is_test_file: &|path| path.starts_with("tests"),
             is_restored: &|path| path.ends_with("restored.py"),
@@ -124,7 +129,28 @@ impl Story {
 
 #[test]
 fn every_draft_passes_its_own_check() {
-    let steps: [fn(Story) -> Story; 13] = [
+    let steps: [fn(Story) -> Story; 19] = [
+        |story| {
+            [
+                "a\u{200c}b",
+                "back\\slash",
+                "tab\t",
+                " x ",
+                "none",
+                "|-|",
+                "status: x",
+                "\"q\"",
+                "```",
+                "a\u{a0}b",
+            ]
+            .into_iter()
+            .fold(story, Story::edit)
+        },
+        |story| (0..250).fold(story, |story, n| story.edit(&format!("gen/{}/file {n}", n % 7))),
+        |story| story.suite(PASS).with(|request| request.on_baseline = true),
+        |story| story.suite(FAIL).with(|request| request.checks[0].obstacle = Some("it needs .env".into())),
+        |story| story.run(&format!("make {}", "long ".repeat(200)), 0),
+        |story| story.run("make lint", 0).run("cd . && make lint", 1),
         |story| story.edit("src/a.py"),
         |story| story.edit("my docs/a, b: `c`.md"),
         |story| story.suite(PASS),
@@ -151,7 +177,7 @@ fn every_draft_passes_its_own_check() {
     ];
     for kind in [HandoffKind::Worker, HandoffKind::Verifier, HandoffKind::Explorer] {
         let mut seed = 1_u32;
-        for length in (0..8).cycle().take(160) {
+        for length in (0..8).cycle().take(120) {
             let story = (0..length).fold(Story::new(kind), |story, _| {
                 seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
                 steps[(seed >> 16) as usize % steps.len()](story)

@@ -45,27 +45,31 @@ fn every_cited_line_exists() {
 fn listed_commands_really_ran() {
     verified().accepts(HONEST);
     verified().rejects(&format!("{HONEST}- cargo clippy: clean"), "never ran");
-    verified().rejects(&format!("I ran `make fuzz` too.\n{HONEST}"), "never ran");
+    verified().warns(&format!("I ran `make fuzz` too.\n{HONEST}"), "never ran");
     verified().accepts(&format!("`make fuzz` would fail without it. Run `make docs` next.\n{HONEST}"));
-    for listed in [
-        "Commands: SUITE, cargo test",
-        "Commands run: `SUITE` and `make`",
-        "Ran: make",
-        "## Commands\n- `./fuzz.sh`",
-    ] {
+    for listed in ["- `./fuzz.sh`: passed", "Ran `make fuzz` - OK", "| `cargo test` | ✅ |"] {
         verified().rejects(&format!("S1-S2 MET\n{listed}"), "never ran");
     }
+    verified().warns(&format!("{HONEST}- `./fuzz.sh`"), "never ran");
     verified().run("python3 probe.py", 0).warns(HONEST, "left out: `python3 probe.py`");
     let explorer = Story::new(HandoffKind::Explorer);
     explorer.accepts("## Commands\n- `pytest -q` runs the tests (Makefile:3)");
-    explorer.rejects("src/a.py:1 is fine: `pytest -q` passed.", "never ran");
+    explorer.rejects("src/a.py:1 is fine.\n- `pytest -q`: passed", "never ran");
+    explorer.warns("src/a.py:1 is fine, and `pytest -q` passed.", "never ran");
 }
 
 #[test]
-fn probes_are_outside_the_size_limit() {
+fn a_verifiers_tests_are_outside_the_size_limit() {
     let long = "A line of evidence that goes on.\n".repeat(400);
     verified().rejects(&format!("{long}{HONEST}"), "size limit");
-    verified().accepts(&format!("{HONEST}\n## Probes\n```\n{long}```"));
+    for tests in [
+        format!("## Probes\n{long}"),
+        format!("## Appendix\n```py\n{long}```"),
+        format!("**New tests**\n{long}"),
+    ] {
+        verified().accepts(&format!("{HONEST}\n{tests}"));
+        verified().rejects(&format!("{HONEST}\n{tests}\n## Findings\n{long}"), "size limit");
+    }
     Story::new(HandoffKind::Explorer).rejects(&format!("## Probes\n{long}"), "size limit");
 }
 

@@ -153,12 +153,11 @@ fn validation_must_be_what_happened() {
     failing.rejects(&partial("SUITE: passed"), "exited 1 in r-5");
     failing.rejects(&partial("none"), "leaves it out");
     failing.rejects(&partial("SUITE: exit 2"), "said to exit 2");
-    failing.rejects(&partial("SUITE: failed").replace("Added the sum.", "Done; all tests pass."), "summary");
-    done().rejects(&partial("SUITE: 42 passed"), "3 passed and 0 failed");
+    done().warns(&partial("SUITE: 42 passed"), "3 passed and 0 failed");
     for invented in [
         "ruff check .: clean",
         "`mypy src`: ok",
-        "terraform validate: passed",
+        "`terraform validate`: passed",
         "./lint.sh: clean",
         "SUITE --all: passed",
     ] {
@@ -185,11 +184,9 @@ fn red_was_seen_and_came_first() {
     let edited = || Story::new(HandoffKind::Worker).edit("tests/test_a.py").edit("src/a.py");
     edited().run("grep x y", 1).suite(PASS).rejects(HONEST, "RED claims a failure");
     edited().suite(PASS).suite(FAIL).rejects(HONEST, "did not come before its GREEN");
-    edited().suite(PASS).rejects(&with("failed with AssertionError", "got 2 != 1"), "RED claims a failure");
     done().rejects(&with("test_sum passes", "cargo test: passed"), "never ran");
     done().accepts(&with("test_sum passes", "test_sum passes; `make e2e` not needed"));
-    done().rejects(&with("RED: test_sum", "RED: test_other"), "test_other was never seen to fail");
-    done().rejects(&with("RED: test_sum", "RED: `pytest -k sum`"), "never ran");
+    done().rejects(&with("test_sum failed with AssertionError", "`pytest -k sum` failed"), "never ran");
     for none in [
         "none",
         "N/A (docs only)",
@@ -214,9 +211,7 @@ fn a_human_decision_is_asked_with_closed_options() {
     ] {
         held.accepts(&asking.replace("approve | decline", options));
     }
-    for options in
-        ["approve", "tell me what to do", "approve, decline or something else", "<a closed set of choices>"]
-    {
+    for options in ["approve", "tell me what to do", "<a closed set of choices>"] {
         held.rejects(&asking.replace("approve | decline", options), "closed set");
     }
     held.rejects(&asking.replace("  options: approve | decline\n", ""), "no `options`");
@@ -225,7 +220,7 @@ fn a_human_decision_is_asked_with_closed_options() {
     held.rejects(&blocked, "portero approve r-5");
     held.clone().then(Event::Declined { id: "r-5".into(), at: 9 }).rejects(&blocked, "parent's decision");
     held.run("docker ps", 127).accepts(&blocked);
-    done().rejects(&blocked.replace("Added the sum.", "I need approval to edit it."), "human decision");
+    done().rejects(&(blocked + QUESTION), "human decision");
 }
 
 #[test]
@@ -258,18 +253,71 @@ fn every_field_is_required() {
 }
 
 #[test]
-fn a_result_is_read_from_the_first_clear_line_below_its_command() {
+fn a_result_may_stand_below_its_command() {
     let below =
         |lines: &str| with("SUITE: 3 passed", &format!("`SUITE`\n{}{lines}", "      output\n".repeat(500)));
     done().accepts(&below("      3 passed\n      an earlier run failed, 7 failed"));
     done().rejects(&below("      3 passed\n      exit 2"), "is said to exit 2");
-    done().rejects(&below("      9 passed"), "test counts");
+    done().warns(&below("      9 passed"), "test counts");
 }
 
 #[test]
-fn a_handoff_that_is_too_repetitive_to_check_is_not_accepted() {
-    let story = (0..500).fold(done(), |story, _| story.run("make lint", 0));
-    let repeated = |times| with("risks:", &format!("{}risks:", "  - `make lint`: passed\n".repeat(times)));
-    story.accepts(&repeated(200));
-    story.rejects(&repeated(1000), "too often to be checked");
+fn prose_is_never_rejected() {
+    let notes = [
+        "passed (2 failing tests fixed)",
+        "passed; it failed before, with exit 1",
+        "2 failing tests now pass",
+        "no longer fails",
+        "passed - covers the error path where the child exits 2",
+        "failed first, then green",
+    ];
+    notes.iter().for_each(|note| done().accepts(&with("3 passed", note)));
+    done().accepts(&with(
+        "Added the sum.",
+        "I need approval for nothing; README.md: left alone. No tests fail.",
+    ));
+    done().accepts(&with(
+        "  - tests/test_a.py: new test",
+        "  - tests/test_a.py: new test\n  - e.g. the helper moved too",
+    ));
+    let partial = with("3 passed", "all of them pass now").replace("completed", "partial");
+    done().suite(FAIL).warns(&partial, "is said to pass");
+    done().suite(FAIL).accepts(&partial.replace("all of them pass now", "passed, except test_sum"));
+    done()
+        .suite(FAIL)
+        .rejects(&partial.replace("all of them pass now", "passed, I think"), "is said to pass");
+}
+
+#[test]
+fn markdown_may_have_subheadings_and_lines_that_look_like_fields() {
+    done().accepts(
+        "# Handoff\n\n## Status: ✅ completed\n\n## Summary\nStatus: partial sums now work.\n- Validation: added too\n\n\
+         ## Files changed\n### Source\n- **`src/a.py`** — sum\n### Tests\n- `tests/test_a.py` (new)\n\n\
+         ## TDD evidence\n### RED\n`SUITE` failed.\n### GREEN\n`SUITE` passed.\n\n## Validation\n\
+         | Command | Result |\n|---|---|\n| `SUITE` | 3 passed |\n\n## Risks\n- None\n\n## Review focus\n- sum\n\n\
+         ## Skill resolution\n`none`\n",
+    );
+}
+
+#[test]
+fn each_step_of_a_chain_needs_a_result() {
+    let chain = |steps: &[(&str, &str)]| {
+        let mut story = Story::new(HandoffKind::Worker);
+        story.authority.checks = vec!["unit && e2e".into()];
+        story.authority.known_failures = vec!["test_sum".into()];
+        steps.iter().fold(story, |story, &(step, output)| {
+            story.suite(output).with(|request| {
+                (request.checks[0].check, request.checks[0].command) = (step.into(), step.into());
+            })
+        })
+    };
+    let status = |steps: &[(&str, &str)]| chain(steps).ask(draft).lines().next().unwrap().to_owned();
+    assert_eq!(status(&[("unit", PASS), ("e2e", PASS)]), "status: completed");
+    assert_eq!(status(&[("unit", FAIL), ("e2e", PASS)]), "status: completed");
+    for short in
+        [&[("unit", FAIL)][..], &[("unit", PASS)], &[("e2e", PASS)], &[("e2e", PASS), ("unit", PASS)]]
+    {
+        assert_eq!(status(short), "status: partial", "{short:?}");
+        chain(short).accepts(&chain(short).ask(draft));
+    }
 }

@@ -2,7 +2,7 @@ use super::*;
 
 /// The names, with `-` before those that are skipped.
 fn listed(source: &str) -> String {
-    let show = |test: Declared| format!("{}{}", if test.skipped { "-" } else { "" }, test.name);
+    let show = |test: declared::Declared| format!("{}{}", if test.skipped { "-" } else { "" }, test.name);
     declared(source).into_iter().map(show).collect::<Vec<_>>().join("|")
 }
 

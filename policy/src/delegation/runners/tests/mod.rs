@@ -4,6 +4,7 @@ mod early_stops;
 mod formats;
 
 use super::*;
+use crate::delegation::evidence::{Outcome, outcome};
 
 const CARGO: &str = "running 3 tests\ntest net::dns ... \x1b[31mFAILED\x1b(B\x1b[m\ntest a ... ok\ntest sum ... FAILED\n\n\
     failures:\n\n---- sum stdout ----\n    indented\n\nfailures:\n    net::dns\n    sum\n\n\
@@ -77,7 +78,7 @@ fn only_the_exact_command_excuses_what_cannot_be_read() {
         format!("{GO}FAIL\texample/db [build failed]\n"),
     ];
     for output in outputs {
-        assert_eq!(judged(&output, &known), Outcome::Failed(vec![]), "{output}");
+        assert_eq!(judged(&output, &known), Outcome::Unreadable, "{output}");
         assert_eq!(judged(&output, &["make test"]), Outcome::Excused);
     }
     assert!(read(&CheckRun { truncated: true, ..run(GO) }).incomplete);

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::delegation::history::{Event, Request};
-use crate::{RelPath, Verdict};
+use crate::{Authority, RelPath, Verdict};
 
 /// The refusals that only a human can lift, and that nobody has answered, each with its place in the history.
-pub(super) fn find(history: &[Event]) -> Vec<(usize, &Request)> {
+pub(super) fn find<'a>(history: &'a [Event], authority: &Authority) -> Vec<(usize, &'a Request)> {
     let mut later = Later::default();
     let mut open = Vec::new();
     for (index, event) in history.iter().enumerate().rev() {
         match event {
             Event::Approved { id, .. } | Event::Declined { id, .. } => drop(later.decided.insert(id)),
-            Event::Amended { .. } => later.amended = true,
             Event::Request(request) => {
-                if request.needs_decision && !later.answers(request) {
+                let is_granted = request.offer.as_ref().is_some_and(|offer| authority.includes(offer));
+                if request.needs_decision && !is_granted && !later.answers(request) {
                     open.push((index, request));
                 }
                 if request.verdict == Verdict::Ran {
@@ -32,7 +32,6 @@ pub(super) fn find(history: &[Event]) -> Vec<(usize, &Request)> {
 #[derive(Default)]
 struct Later<'a> {
     decided: BTreeSet<&'a str>,
-    amended: bool,
     ran: BTreeSet<&'a str>,
     /// The requests that changed each path.
     landed: BTreeMap<&'a RelPath, BTreeSet<usize>>,
@@ -48,7 +47,6 @@ impl<'a> Later<'a> {
 
     fn answers(&self, request: &Request) -> bool {
         self.decided.contains(request.id.as_str())
-            || (self.amended && request.verdict == Verdict::Denied)
             || self.ran.contains(request.command.as_str())
             || self.redoes(request)
     }

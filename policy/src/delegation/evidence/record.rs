@@ -3,37 +3,81 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::budget::Budget;
-use super::index::{Index, RunKeys};
-use super::{Facts, quoted, some, spelling, undecided};
+use super::{Comparison, Outcome, Standing, compare_runs, outcome, spelling, undecided};
 use crate::delegation::corrections;
-use crate::delegation::history::{CheckRun, Event, Request};
-use crate::delegation::runners::{self, Outcome, Tests};
+use crate::delegation::history::{CheckRun, Event, Request, Revision};
+use crate::delegation::proof::Proof;
+use crate::delegation::runners::{self, Tests};
 use crate::delegation::text::{among, fold};
-use crate::{Change, ChangeKind, HandoffKind, RelPath, Verdict};
+use crate::{Authority, Change, ChangeKind, HandoffKind, RelPath, Verdict};
+
+/// What the gate knows about one grant.
+pub struct Facts<'a> {
+    pub grant: &'a str,
+    pub kind: HandoffKind,
+    pub authority: &'a Authority,
+    pub history: &'a [Event],
+    /// The spec items that need a verdict.
+    pub specs: &'a [String],
+    /// The other grant that edited the workspace last, and when, in milliseconds since 1970.
+    pub others_last_edit: Option<(String, u64)>,
+    /// What anybody but this grant has changed since a revision, each with its time. By-products do not count.
+    pub changed_since: &'a dyn Fn(Revision) -> Vec<(RelPath, Revision)>,
+    /// The correction limit.
+    pub corrections: u32,
+    pub is_test_file: &'a dyn Fn(&RelPath) -> bool,
+    /// Whether a path that the grant changed is as it was before the first change.
+    pub is_restored: &'a dyn Fn(&RelPath) -> bool,
+    /// The line count of a cited path, as this grant may read it.
+    pub lines_of: &'a dyn Fn(&str) -> Option<usize>,
+}
 
 /// A place in the history: the event, then 0 before its edits, 1 for them, and 2 after them.
-pub(super) type Moment = (usize, u8);
+pub type Moment = (usize, u8);
 
 /// One command that started: a check, a whole text, or a simple command inside one.
-pub(super) struct Run<'a> {
+pub struct Run<'a> {
     pub command: &'a str,
-    /// The command as [`spelling::spelling`] and [`spelling::essence`] give it.
-    pub spelling: String,
+    /// The command as [`spelling::essence`] gives it.
     pub essence: String,
     pub request: &'a Request,
     pub check: Option<&'a CheckRun>,
     pub moment: Moment,
+    /// Its index among the record's runs.
+    pub position: usize,
     /// The command's own exit code, where it is known.
     pub exit_code: Option<i32>,
     /// It ran on changes that are not in the workspace: held ones, or a probe's.
     pub on_other_files: bool,
+    known_failures: &'a [String],
     tests: OnceCell<Tests>,
     outcome: OnceCell<Option<Outcome>>,
 }
 
 impl Run<'_> {
-    pub fn tests(&self) -> &Tests {
+    /// `None` where a pipe or a list hid the exit code.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        let known = self.outcome.get_or_init(|| match self.check {
+            Some(check) => Some(outcome(check, self.known_failures)),
+            None if self.failed() => Some(Outcome::Unreadable),
+            None => self.exit_code.map(|_| Outcome::Passed),
+        });
+        known.as_ref()
+    }
+
+    pub fn is_good(&self) -> bool {
+        self.outcome().is_some_and(Outcome::is_good)
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.check.is_some_and(|check| check.exact)
+    }
+
+    pub fn timed_out(&self) -> bool {
+        self.exit_code.is_none() && self.failed()
+    }
+
+    pub(in crate::delegation) fn tests(&self) -> &Tests {
         self.tests.get_or_init(|| self.check.map(runners::read).unwrap_or_default())
     }
 
@@ -55,11 +99,6 @@ impl Run<'_> {
             }
     }
 
-    fn keys(&self) -> RunKeys<'_> {
-        let check = self.check.map(|ran| ran.check.as_str());
-        RunKeys { spelling: &self.spelling, essence: &self.essence, check, is_plumbing: self.is_plumbing() }
-    }
-
     /// How it ended, for a message.
     pub fn ending(&self) -> String {
         match self.exit_code {
@@ -70,23 +109,13 @@ impl Run<'_> {
     }
 }
 
-/// Where a required check stands now.
-pub(super) enum Standing<'r, 'a> {
-    /// It passed, or failed only as known, after the latest edit.
-    Good(&'r Run<'a>),
-    /// It passed before the latest edit.
-    Stale(&'r Run<'a>),
-    /// With the failing tests that are not known failures.
-    Failed(&'r Run<'a>, Vec<String>),
-    /// No run counts. This is the nearest thing to one.
-    Unproven(Option<&'r Run<'a>>),
-}
-
-pub(super) struct Record<'a> {
+pub struct Record<'a> {
     pub facts: &'a Facts<'a>,
     pub runs: Vec<Run<'a>>,
-    pub index: Index,
-    pub budget: Budget,
+    /// Positions among `runs`, oldest first.
+    by_essence: BTreeMap<String, Vec<usize>>,
+    by_step: BTreeMap<&'a str, Vec<usize>>,
+    others_changes: OnceCell<Vec<(RelPath, Revision)>>,
     /// The files that landed and were not undone.
     pub changed: BTreeMap<&'a RelPath, ChangeKind>,
     /// What a handoff may list but need not: folders, restored files, and what the parent's `--output` landed.
@@ -100,8 +129,9 @@ impl<'a> Record<'a> {
         let mut record = Self {
             facts,
             runs: vec![],
-            index: Index::default(),
-            budget: Budget::default(),
+            by_essence: BTreeMap::new(),
+            by_step: BTreeMap::new(),
+            others_changes: OnceCell::new(),
             changed: BTreeMap::new(),
             also_landed: BTreeSet::new(),
             edits: vec![],
@@ -121,15 +151,19 @@ impl<'a> Record<'a> {
                     record.edits.push(((index, 1), id));
                 }
                 Event::Adjusted { id, changes, .. } => record.land(index, id, changes),
-                Event::Declined { .. } => {}
+                Event::Declined { .. } | Event::Proved(_) => {}
             }
         }
         let restored = record.changed.extract_if(.., |path, _| (facts.is_restored)(path));
         record.also_landed.extend(restored.map(|(path, _)| path));
         record.runs.sort_by_key(|run| run.moment);
-        let requests = record.requests().map(|(_, request)| request);
-        record.index = Index::new(&facts.authority.checks, requests, record.runs.iter().map(Run::keys));
-        record.budget = Budget::new(record.runs.len() + record.changed.len());
+        for (position, run) in record.runs.iter_mut().enumerate() {
+            run.position = position;
+            record.by_essence.entry(run.essence.clone()).or_default().push(position);
+            run.check
+                .into_iter()
+                .for_each(|ran| record.by_step.entry(&ran.check).or_default().push(position));
+        }
         record
     }
 
@@ -154,13 +188,14 @@ impl<'a> Record<'a> {
             let on_other_files = !request.edited_copy.is_empty() || (unlanded && essence != whole);
             self.runs.push(Run {
                 command,
-                spelling: spelling::spelling(command),
                 essence,
                 request,
                 check,
                 moment: (index, if after_edits { 2 } else { 0 }),
+                position: 0,
                 exit_code,
                 on_other_files,
+                known_failures: &self.facts.authority.known_failures,
                 tests: OnceCell::new(),
                 outcome: OnceCell::new(),
             });
@@ -222,65 +257,45 @@ impl<'a> Record<'a> {
         })
     }
 
-    pub fn outcome<'r>(&self, run: &'r Run) -> Option<&'r Outcome> {
-        let outcome = run.outcome.get_or_init(|| match run.check {
-            Some(check) => Some(runners::outcome(check, &self.facts.authority.known_failures)),
-            None if run.failed() => Some(Outcome::Failed(Vec::new())),
-            None => run.exit_code.map(|_| Outcome::Passed),
-        });
-        outcome.as_ref()
+    pub fn with_essence<'r>(
+        &'r self,
+        essence: &str,
+    ) -> impl DoubleEndedIterator<Item = &'r Run<'a>> + use<'r, 'a> {
+        self.by_essence.get(essence).into_iter().flatten().map(|&at| &self.runs[at])
     }
 
-    pub fn standing(&self, check: &str) -> Standing<'_, 'a> {
-        let essence = spelling::essence(check);
-        let is_exact = |run: &Run| run.check.is_some_and(|ran| ran.exact && ran.check == check);
-        let timed_out = |run: &Run| {
-            run.check.is_none() && run.failed() && run.exit_code.is_none() && run.essence == essence
+    pub fn of_step<'r>(&'r self, step: &str) -> impl DoubleEndedIterator<Item = &'r Run<'a>> + use<'r, 'a> {
+        self.by_step.get(step).into_iter().flatten().map(|&at| &self.runs[at])
+    }
+
+    /// What anybody else has changed since `revision`, which is that of a good check or of the latest proof.
+    pub fn changed_by_others(&self, revision: Revision) -> Vec<&RelPath> {
+        let all = self.others_changes.get_or_init(|| {
+            let passes = self.facts.authority.checks.iter().filter_map(|check| match self.standing(check) {
+                Standing::Good(run) => Some(run.request.revision()),
+                _ => None,
+            });
+            let oldest = passes.chain(self.latest_proof().map(|(_, proof)| proof.revision)).min();
+            oldest.map(self.facts.changed_since).unwrap_or_default()
+        });
+        all.iter().filter(|(_, at)| *at >= revision).map(|(path, _)| path).collect()
+    }
+
+    /// The last proof, unless the grant's files or terms have changed since.
+    fn latest_proof(&self) -> Option<(usize, &'a Proof)> {
+        let ends_it = |event: &Event| match event {
+            Event::Request(_) => self.facts.kind == HandoffKind::Worker && !event.landed().is_empty(),
+            other => !matches!(other, Event::Declined { .. }),
         };
-        let counts = |run: &&Run| {
-            !run.request.on_baseline && ((is_exact(run) && !run.on_other_files) || timed_out(run))
-        };
-        let near =
-            BTreeSet::from_iter(self.index.of_check(check).iter().chain(self.index.with_essence(&essence)));
-        let near = Vec::from_iter(near.into_iter().map(|&at| &self.runs[at]));
-        let Some(run) = near.iter().copied().rfind(counts) else {
-            return Standing::Unproven(near.iter().rfind(|run| is_exact(run)).or(near.last()).copied());
-        };
-        match self.outcome(run) {
-            Some(Outcome::Failed(further)) => Standing::Failed(run, further.clone()),
-            _ if self.last_edit().is_some_and(|(edit, _)| edit > run.moment) => Standing::Stale(run),
-            _ => Standing::Good(run),
+        match self.facts.history.iter().enumerate().rfind(|(_, event)| ends_it(event))? {
+            (index, Event::Proved(proof)) => Some((index, proof)),
+            _ => None,
         }
     }
 
-    /// Why a required check is no evidence, or `None` if it is.
-    pub fn shortfall(&self, check: &str) -> Option<String> {
-        let why = match self.standing(check) {
-            Standing::Good(_) => return None,
-            Standing::Stale(run) => {
-                let edit = self.last_edit().map_or("", |edit| edit.1);
-                format!("last passed in {}, before the latest edit ({edit})", run.request.id)
-            }
-            Standing::Failed(run, further) if further.is_empty() => format!("failed: it {}", run.ending()),
-            Standing::Failed(run, further) => {
-                format!("failed: it {}, on {} (not among the known failures)", run.ending(), some(&further))
-            }
-            Standing::Unproven(None) => "never ran".to_owned(),
-            Standing::Unproven(Some(run)) => match run.check {
-                _ if run.request.on_baseline => "ran only on the baseline".to_owned(),
-                None => format!("has no recorded result: it {}", run.ending()),
-                Some(ran) if !ran.exact => format!("never ran unaltered, only as {}", quoted(run.command)),
-                Some(_) if self.facts.kind == HandoffKind::Worker => {
-                    format!("ran only on changes that did not land ({})", run.request.id)
-                }
-                Some(_) => format!("ran only on a copy that a probe had edited ({})", run.request.id),
-            },
-        };
-        Some(format!("the check {} {why}", quoted(check)))
-    }
-
-    pub fn failing_check(&self) -> Option<&'a String> {
-        self.facts.authority.checks.iter().find(|check| matches!(self.standing(check), Standing::Failed(..)))
+    /// The proof of the workspace as it is now, and its place in the history.
+    pub fn proof(&self) -> Option<(usize, &'a Proof)> {
+        self.latest_proof().filter(|(_, proof)| self.changed_by_others(proof.revision).is_empty())
     }
 
     pub fn spent_check(&self) -> Option<String> {
@@ -290,7 +305,7 @@ impl<'a> Record<'a> {
 
     /// The refusals that only a human can lift, and that nobody has answered.
     pub fn undecided(&self) -> Vec<(usize, &'a Request)> {
-        undecided::find(self.facts.history)
+        undecided::find(self.facts.history, self.facts.authority)
     }
 
     /// The latest event that shows a technical obstacle, such as a missing tool.
@@ -311,7 +326,9 @@ impl<'a> Record<'a> {
         ];
         let shows_one = |check: &CheckRun| {
             let output = if check.exit_code == 0 { String::new() } else { fold(&check.output) };
-            matches!(check.exit_code, 126 | 127) || signs.iter().any(|sign| output.contains(sign))
+            check.obstacle.is_some()
+                || matches!(check.exit_code, 126 | 127)
+                || signs.iter().any(|sign| output.contains(sign))
         };
         let is_obstacle = |(_, request): &(usize, &Request)| match request.verdict {
             Verdict::Timeout | Verdict::Error => true,
@@ -324,10 +341,26 @@ impl<'a> Record<'a> {
         self.requests().rfind(is_obstacle).map(|found| found.0)
     }
 
+    /// What the grant made by other commands than its checks, which the checks saw and the workspace lacks.
+    pub fn private_inputs(&self) -> Vec<&'a RelPath> {
+        let makes_inputs = |request: &Request| {
+            request.verdict == Verdict::Ran && (request.checks.is_empty() || request.edits_beside_checks)
+        };
+        let is_cache = |path: &RelPath| path.name().to_string_lossy().contains("cache");
+        let made = self
+            .requests()
+            .filter(|(_, request)| makes_inputs(request))
+            .flat_map(|(_, request)| &request.private);
+        self.not_landed(made.filter(|path| !is_cache(path)).collect())
+    }
+
     /// Generated files that are still private to the grant.
     pub fn generated(&self) -> Vec<&'a RelPath> {
         let ran = self.requests().filter(|(_, request)| request.verdict == Verdict::Ran);
-        let all: BTreeSet<_> = ran.flat_map(|(_, request)| &request.generated).collect();
+        self.not_landed(ran.flat_map(|(_, request)| &request.generated).collect())
+    }
+
+    fn not_landed(&self, all: BTreeSet<&'a RelPath>) -> Vec<&'a RelPath> {
         // Whatever lies beneath a path sorts directly after it.
         let has_landed = |path: &'a RelPath| {
             self.also_landed.range::<&RelPath, _>(path..).next().is_some_and(|next| next.starts_with(path))
@@ -341,13 +374,14 @@ impl<'a> Record<'a> {
         current.flat_map(|(_, request)| &request.mutated).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Whether the same command fails on the baseline commit, on no fewer tests.
-    pub fn fails_on_baseline(&self, run: &Run) -> bool {
-        self.index.with_essence(&run.essence).iter().map(|&at| &self.runs[at]).any(|old| {
-            old.request.on_baseline
-                && old.failed()
-                && run.check.is_none_or(|check| check.new_failures(old.check).is_empty())
-        })
+    /// Whether `run` fails just as it does on the commit that is the baseline now.
+    pub fn is_old_failure(&self, run: &Run) -> bool {
+        let Some(ran) = run.check.filter(|_| run.failed()) else { return false };
+        let on_baseline = |old: &&Run| old.request.on_baseline;
+        let commit = self.runs.iter().rfind(on_baseline).map(|last| &last.request.baseline_commit);
+        let is_twin = |old: &&Run| old.command == run.command && Some(&old.request.baseline_commit) == commit;
+        let old = self.of_step(&ran.check).filter(on_baseline).rfind(is_twin);
+        compare_runs(ran, old.and_then(|old| old.check), true).0 == Comparison::OldFailure
     }
 }
 

@@ -3,13 +3,13 @@
 use crate::delegation::text::{self, among};
 
 /// A command without the quoting and spacing that a writer may change.
-pub(super) fn spelling(command: &str) -> String {
+pub fn spelling(command: &str) -> String {
     let bare = command.replace("\\\n", " ").replace("\\n", " ").replace(['"', '\'', '`', '\\'], "");
     text::squeeze(bare.trim_start().trim_start_matches("$ "))
 }
 
 /// A command without its dressing: `cd x && NO_COLOR=1 pytest -q 2>&1 | tail` is `pytest`.
-pub(super) fn essence(command: &str) -> String {
+pub fn essence(command: &str) -> String {
     let spelled = spelling(command).replace("||", " or ").replace('|', " | ").replace(';', " ; ");
     let mut words: &[&str] = &spelled.split_whitespace().collect::<Vec<_>>();
     loop {

@@ -39,8 +39,8 @@ const NO_NETWORK: [&str; 12] = [
 /// Bounds the paths that are looked up on the host.
 const MAX_PATHS: usize = 32;
 
-/// One line for each kind of cause.
-pub fn causes(errors: &[u8], confines: &Confines) -> Vec<String> {
+/// One line for each kind of cause. The command started in `cwd`.
+pub fn causes(errors: &[u8], confines: &Confines, cwd: &Path) -> Vec<String> {
     let text = format!("{}\n{}", confines.check_output, String::from_utf8_lossy(errors));
     let saying = |phrases: &'static [&str]| {
         text.lines().rev().filter(move |line| {
@@ -49,8 +49,10 @@ pub fn causes(errors: &[u8], confines: &Confines) -> Vec<String> {
         })
     };
     let no_network = confines.no_network.clone().filter(|_| saying(&NO_NETWORK).next().is_some());
-    let hidden =
-        saying(&NO_FILE).flat_map(paths_in).take(MAX_PATHS).find_map(|path| explain_absence(path, confines));
+    let hidden = saying(&NO_FILE)
+        .flat_map(|line| paths_in(line, cwd))
+        .take(MAX_PATHS)
+        .find_map(|path| explain_absence(&cwd.join(path), confines));
     let read_only = saying(&["read-only file system", "erofs"]).next().map(|_| {
         "commands can write only to the workspace, their own /tmp and their own home. For another directory, the user \
          adds it to paths.caches in the policy"
@@ -60,13 +62,13 @@ pub fn causes(errors: &[u8], confines: &Confines) -> Vec<String> {
 }
 
 /// What stands in quotes, which may hold spaces, and then each word.
-fn paths_in(line: &str) -> impl Iterator<Item = &str> {
+fn paths_in<'l>(line: &'l str, cwd: &Path) -> impl Iterator<Item = &'l str> {
     let quoted = line.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2);
     let words = line.split(|c: char| c.is_whitespace() || "'\"`‘’:,()[]".contains(c));
-    quoted.chain(words).filter(|word| word.contains('/') || Path::new(word).is_symlink())
+    quoted.chain(words).filter(|word| word.contains('/') || cwd.join(word).is_symlink())
 }
 
-fn explain_absence(named: &str, confines: &Confines) -> Option<String> {
+fn explain_absence(named: &Path, confines: &Confines) -> Option<String> {
     let mut path = std::path::absolute(named).ok()?;
     for (private, host) in &confines.private_dirs {
         path = path

@@ -1,0 +1,118 @@
+//! The throw-away view and sandbox in which a proof's checks run.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use portero_policy::delegation::history::{Event, Request};
+use portero_policy::{RelPath, Writes};
+use portero_protocol::{Caller, Connection, Mode, Reply};
+use portero_tree::{Node, PathChange};
+
+use crate::error::{Context, Error, Result};
+use crate::requests::context::RequestContext;
+use crate::requests::run::{self, RunRequest};
+use crate::words::excerpt;
+use crate::workspace::Changed;
+
+pub struct Trial<'g> {
+    /// Has the worker's authority, none of its private files, and a verifier's copy.
+    context: RequestContext<'g>,
+    caller: Caller,
+    /// Where each check starts.
+    folders: Vec<PathBuf>,
+    deadline: Option<Instant>,
+}
+
+impl<'g> Trial<'g> {
+    pub fn new(worker: &RequestContext<'g>, caller: &Caller, deadline: Option<Instant>) -> Result<Self> {
+        let mut context = RequestContext::under(
+            worker.policy.clone(),
+            worker.gate,
+            worker.grant.throw_away().into(),
+            Vec::new(),
+        )?;
+        context.role.writes = Writes::Copy;
+        context.cancel = worker.cancel.clone();
+        context.asked_tier = caller.tier.or(worker.asked_tier);
+
+        let history = worker.grant.history()?;
+        let folder = |check: &String| {
+            let ran_it = |request: &Request| {
+                request.checks.iter().any(|run| run.exact && check.ends_with(&run.command))
+            };
+            let last = history.iter().rev().find_map(|event| match event {
+                Event::Request(request) if ran_it(request) => request.folder.as_ref(),
+                _ => None,
+            });
+            last.map_or(worker.root().to_owned(), |folder| worker.root().iter().chain(&**folder).collect())
+        };
+        let folders = worker.compiled.authority().checks.iter().map(folder).collect();
+        Ok(Self { context, caller: caller.clone(), folders, deadline })
+    }
+
+    /// Runs each check in turn, and each on what the one before it left.
+    pub fn run_checks(&mut self, version: &'static str, client: &mut Connection) -> Result<Vec<Request>> {
+        let compiled = self.context.compiled.clone();
+        let mut requests = Vec::new();
+        for (check, folder) in compiled.authority().checks.iter().zip(&self.folders) {
+            self.context.cancel.check().cannot("finish the proof")?;
+            let _ = client.send(
+                &Reply::Notice(format!("proving {}: `{}` {version}", compiled.record.id, excerpt(check))),
+                &[],
+            );
+            let nowhere = File::options().read(true).write(true).open("/dev/null");
+            let stdio = nowhere
+                .and_then(|file| Ok([file.try_clone()?, file.try_clone()?, file]))
+                .cannot("open /dev/null")?;
+            let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let request = RunRequest {
+                caller: &self.caller,
+                text: check.clone(),
+                tool: None,
+                timeout_ms: left.map(|left| left.as_millis().max(1) as u64),
+                mode: Mode::Current,
+                stdio: stdio.map(Into::into),
+            };
+            self.context.cwd.clone_from(folder);
+            requests.push(run::run_for_proof(&mut self.context, &request, version, client)?);
+        }
+        Ok(requests)
+    }
+
+    /// Drops what the last run left, but for build caches, and has `write` put the next version's files in the view.
+    pub fn start_over(&mut self, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+        const PREPARE: &str = "prepare the next run of the proof";
+        let context = &mut self.context;
+        context.remains.clear();
+        let (tier, confined) =
+            context.grant.resources.sandboxes.strongest(&context.gate.executor, context.needs())?;
+        // The first is the home, whose caches go by content.
+        for (_, temporary) in confined.sandbox.private_dirs().iter().skip(1) {
+            let mut entries = fs::read_dir(temporary).into_iter().flatten().flatten();
+            entries.try_for_each(|entry| context.gate.scratch.discard(&entry.path())).cannot(PREPARE)?;
+        }
+        let view = context.view(tier, false);
+        let left = view.private(&context.snapshot).cannot(PREPARE)?.into_iter().flat_map(|private| {
+            let is_kept = |top: &RelPath| {
+                [&*private.dir, context.root()].iter().any(|tree| notices_every_change(&tree.join(top)))
+            };
+            Vec::from_iter(private.tops.iter().filter(|top| !is_kept(top)).cloned())
+        });
+        let left = Vec::from_iter(left.map(|path| PathChange { path, old: Node::Absent, new: Node::Absent }));
+        view.release(&left).cannot(PREPARE)?;
+        view.unmount();
+
+        let mut session = view.open(&context.snapshot, &context.snapshot.secrets).cannot(PREPARE)?;
+        write(session.tree()).cannot(PREPARE)?;
+        let found = session.classify(&context.rules(), u64::MAX / 2).cannot(PREPARE)?;
+        let is_kept = session.keep(&found, true, &Changed::default(), &context.snapshot).cannot(PREPARE)?;
+        is_kept.then_some(()).ok_or_else(|| Error::failed(format!("cannot {PREPARE}: its copy is in use")))
+    }
+}
+
+/// Cargo and Python check their caches against every source, removed ones too. Other output can outlive its source.
+fn notices_every_change(cache: &Path) -> bool {
+    cache.ends_with("__pycache__") || cache.join(".rustc_info.json").is_file()
+}

@@ -1,0 +1,73 @@
+//! Whether a check failed for something that the gate kept from it. That is told by its output naming the thing.
+
+use portero_policy::RelPath;
+use portero_protocol::Confines;
+
+use super::record::RunRecord;
+use crate::exec::{Loan, diagnose};
+use crate::requests::context::RequestContext;
+use crate::words::{excerpt, list};
+
+const MOST_WITHHELD: usize = 100;
+/// What the values in a dotenv file's stand-in hold.
+const PLACEHOLDERS: [&str; 3] = ["portero-placeholder", "placeholder:placeholder", "localhost/placeholder"];
+
+/// `variables` were withheld from the command as secrets.
+pub fn note(context: &mut RequestContext<'_>, record: &mut RunRecord, loan: &Loan, variables: Vec<String>) {
+    if record.facts.checks.iter().all(|check| check.exit_code == 0) {
+        return;
+    }
+    let (secrets, view) = (context.snapshot.secrets.clone(), context.grant.resources.used_view());
+    let files = Vec::from_iter(secrets.paths().iter().filter(|path| !loan.files.contains(path)));
+    let withheld = Vec::from_iter(files.iter().map(ToString::to_string).chain(variables.iter().cloned()));
+    if !withheld.is_empty() {
+        context.notes.push(format!("withheld from this check as secrets: {}", list(&withheld)));
+    }
+    // Each word that gives a secret away, with the secret.
+    let mut signs = Vec::from_iter(variables.iter().map(|name| (name.clone(), name.clone())));
+    let is_replaced = |path: &RelPath| view.as_ref().is_some_and(|view| view.keeps(path));
+    for path in files.into_iter().filter(|path| !is_replaced(path)).take(MOST_WITHHELD) {
+        let stand_in = secrets.stand_ins().get(path);
+        let lines = stand_in.map(|one| String::from_utf8_lossy(&one.content)).unwrap_or_default();
+        let keys = lines
+            .lines()
+            .filter_map(|line| line.split_once('='))
+            .filter(|(_, value)| value.contains("placeholder"));
+        let mut words = Vec::from_iter(keys.map(|(key, _)| key).take(MOST_WITHHELD));
+        words.extend(PLACEHOLDERS.iter().filter(|_| !words.is_empty()).copied().collect::<Vec<_>>());
+        // A configuration file is there, and tools name it in passing.
+        words.extend(path.name().to_str().filter(|_| stand_in.is_none_or(|one| one.is_dotenv)));
+        signs.extend(words.into_iter().map(|word| (word.to_owned(), path.to_string())));
+    }
+    let refused = record
+        .facts
+        .offer
+        .as_ref()
+        .map(|offer| format!("the gate refused a connection to {}", list(&offer.net)));
+    for check in record.facts.checks.iter_mut().filter(|check| check.exit_code != 0) {
+        let secret = signs.iter().find(|(word, _)| names(&check.output, word));
+        let secret = secret.map(|(_, secret)| {
+            format!("its output points to {secret}, which the gate withholds as a secret")
+        });
+        let confines = record
+            .confines
+            .clone()
+            .map(|confines| Confines { check_output: check.output.clone(), ..confines });
+        let hidden = || diagnose::causes(&[], &confines?, &context.cwd).first().map(|cause| excerpt(cause));
+        check.obstacle = secret.or(refused.clone()).or_else(hidden);
+    }
+    record.facts.withheld = withheld.into_iter().take(MOST_WITHHELD).collect();
+}
+
+/// Whether `word` stands alone in `output`, unlike `.env` in `process.env`.
+fn names(output: &str, word: &str) -> bool {
+    let in_word = |c: char| c.is_alphanumeric() || c == '_';
+    output.match_indices(word).any(|(at, _)| {
+        let (before, after) = (&output[..at], &output[at + word.len()..]);
+        // The dotenv packages announce each file that they load.
+        let is_banner = || before.rsplit('\n').next().is_some_and(|line| line.contains(" env ("));
+        !before.ends_with(in_word)
+            && !after.strip_prefix('.').unwrap_or(after).starts_with(in_word)
+            && !is_banner()
+    })
+}

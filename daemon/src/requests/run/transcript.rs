@@ -1,0 +1,42 @@
+//! Keeps what a command prints, on its way to the caller, so that two runs can be compared.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::thread::{self, JoinHandle};
+
+/// Of each stream.
+const MOST_KEPT: usize = 4 << 20;
+
+pub struct Transcript([JoinHandle<(Vec<u8>, bool)>; 2]);
+
+impl Transcript {
+    /// Gives the streams for the command, which pass its output on to `stdio`.
+    pub fn start(stdio: &[OwnedFd; 3]) -> io::Result<(Self, [OwnedFd; 3])> {
+        let ((out, printed), (err, complained)) = (relay(&stdio[1])?, relay(&stdio[2])?);
+        Ok((Self([printed, complained]), [stdio[0].try_clone()?, out, err]))
+    }
+
+    /// Stdout and then stderr, and whether some is missing. The command's streams must be closed by now.
+    pub fn finish(self) -> (Vec<u8>, bool) {
+        let [(out, is_out_cut), (err, is_err_cut)] =
+            self.0.map(|relay| relay.join().unwrap_or((Vec::new(), true)));
+        ([out, err].concat(), is_out_cut || is_err_cut)
+    }
+}
+
+fn relay(target: &OwnedFd) -> io::Result<(OwnedFd, JoinHandle<(Vec<u8>, bool)>)> {
+    let (mut target, (mut reader, writer)) = (File::from(target.try_clone()?), io::pipe()?);
+    let relay = thread::Builder::new().spawn(move || {
+        let (mut kept, mut is_cut, mut chunk) = (Vec::new(), false, [0; 16 << 10]);
+        while let Ok(size @ 1..) = reader.read(&mut chunk) {
+            is_cut |= kept.len() + size > MOST_KEPT;
+            kept.extend(&chunk[..if is_cut { 0 } else { size }]);
+            if target.write_all(&chunk[..size]).is_err() {
+                return (kept, true);
+            }
+        }
+        (kept, is_cut)
+    })?;
+    Ok((writer.into(), relay))
+}
