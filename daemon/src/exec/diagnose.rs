@@ -31,7 +31,8 @@ const NO_NETWORK: [&str; 12] = [
     "network is unreachable",
     "enetunreach",
     "eai_again",
-    "enotfound",
+    // Alone, it is part of Python's `FileNotFoundError`.
+    " enotfound",
     "getaddrinfo",
     "unknownhostexception",
     "dial tcp",

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::Compared;
 use super::proof::Proof;
-use crate::{Authority, Change, RelPath, Verdict};
+use crate::{Authority, Change, ChangeKind, RelPath, Surface, Verdict};
 
 /// A state of the workspace: a time in nanoseconds since 1970. A file that anybody changes later has a later change time.
 pub type Revision = i64;
@@ -148,12 +148,14 @@ impl Event {
 /// The refused requests whose offers still wait for the parent, oldest first. Of equal offers, the latest.
 pub fn waiting_offers<'a>(history: &'a [Event], authority: &Authority) -> Vec<(&'a Request, &'a Authority)> {
     let (mut declined, mut ran, mut seen) = (HashSet::new(), HashSet::new(), HashSet::new());
-    let mut waiting = Vec::new();
+    let (mut waiting, mut removed) = (Vec::new(), Removed::default());
     for event in history.iter().rev() {
+        removed.add(event);
         match event {
             Event::Declined { id, .. } => drop(declined.insert(id)),
             Event::Request(request @ Request { offer: Some(offer), .. }) => {
-                let is_answered = declined.contains(&request.id) || ran.contains(&request.command);
+                let is_answered =
+                    declined.contains(&request.id) || ran.contains(&request.command) || removed.covers(offer);
                 if seen.insert(offer.flags()) && !is_answered && !authority.includes(offer) {
                     waiting.push((request, &**offer));
                 }
@@ -164,6 +166,23 @@ pub fn waiting_offers<'a>(history: &'a [Event], authority: &Authority) -> Vec<(&
     }
     waiting.reverse();
     waiting
+}
+
+/// The paths that have gone, as an offer to delete them spells them.
+#[derive(Default)]
+pub(super) struct Removed(HashSet<String>);
+
+impl Removed {
+    pub fn add(&mut self, event: &Event) {
+        let deleted = event.landed().iter().filter(|change| change.kind == ChangeKind::Deleted);
+        self.0.extend(deleted.map(|change| Surface::literal(&change.path)));
+    }
+
+    /// Whether `offer` is only to delete what has gone since, as by `revert`.
+    pub fn covers(&self, offer: &Authority) -> bool {
+        *offer == Authority { deletions: offer.deletions.clone(), ..Authority::default() }
+            && offer.deletions.iter().all(|path| self.0.contains(path))
+    }
 }
 
 impl Request {

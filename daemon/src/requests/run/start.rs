@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use portero_policy::delegation::history::CheckRun;
 use portero_policy::{Judgement, RelPath, Verdict};
 use portero_protocol::Connection;
 use portero_store::GrantState;
@@ -14,7 +15,7 @@ use crate::error::{Context, Result};
 use crate::exec::{Cut, Ended, Launch, Loan, editor};
 use crate::requests::context::RequestContext;
 use crate::view::Session;
-use crate::words::list;
+use crate::words::{excerpt, list};
 use crate::workspace::Feed;
 
 pub struct Finished {
@@ -147,6 +148,15 @@ fn note_end(
             "processes left in the background were ended with the command: start a server and its client in one command".into(),
         );
     }
+    // A focused run is plainly something else, but an added variable or another directory is easily overlooked.
+    let is_overlooked =
+        |run: &&CheckRun| !run.exact && run.exit_code == 0 && run.check.ends_with(&run.command);
+    notes.extend(ended.checks.iter().find(is_overlooked).map(|run| {
+        format!(
+            "this run does not count as the check `{}`, which counts only as written, with nothing added",
+            excerpt(&run.check)
+        )
+    }));
     if has_failed && !judgement.is_plain() {
         notes.extend(note_stand_ins(context, judgement, loan));
     }

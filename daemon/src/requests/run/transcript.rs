@@ -8,7 +8,10 @@ use std::thread::{self, JoinHandle};
 /// Of each stream.
 const MOST_KEPT: usize = 4 << 20;
 
-pub struct Transcript([JoinHandle<(Vec<u8>, bool)>; 2]);
+/// Ends with what it kept, and whether some is missing.
+type Relay = JoinHandle<(Vec<u8>, bool)>;
+
+pub struct Transcript([Relay; 2]);
 
 impl Transcript {
     /// Gives the streams for the command, which pass its output on to `stdio`.
@@ -25,7 +28,7 @@ impl Transcript {
     }
 }
 
-fn relay(target: &OwnedFd) -> io::Result<(OwnedFd, JoinHandle<(Vec<u8>, bool)>)> {
+fn relay(target: &OwnedFd) -> io::Result<(OwnedFd, Relay)> {
     let (mut target, (mut reader, writer)) = (File::from(target.try_clone()?), io::pipe()?);
     let relay = thread::Builder::new().spawn(move || {
         let (mut kept, mut is_cut, mut chunk) = (Vec::new(), false, [0; 16 << 10]);

@@ -5,6 +5,7 @@
 mod compare;
 mod outcome;
 mod record;
+mod run;
 mod spelling;
 mod standing;
 mod undecided;
@@ -13,6 +14,7 @@ pub(super) use compare::compare_runs;
 pub use compare::{Compared, Comparison, Sameness, compare};
 pub(super) use outcome::{Outcome, outcome};
 pub use record::Facts;
-pub(super) use record::{Record, Run};
+pub(super) use record::Record;
+pub(super) use run::Run;
 pub(super) use spelling::{essence, spelling};
 pub(super) use standing::Standing;

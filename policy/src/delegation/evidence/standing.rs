@@ -1,7 +1,6 @@
 //! Where each required check stands now.
 
-use super::record::{Record, Run};
-use super::{Outcome, essence};
+use super::{Outcome, Record, Run, essence};
 use crate::HandoffKind;
 use crate::delegation::text::{quoted, some, squeeze};
 use crate::judge::steps_of;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::delegation::history::{Event, Request};
+use crate::delegation::history::{Event, Removed, Request};
 use crate::{Authority, RelPath, Verdict};
 
 /// The refusals that only a human can lift, and that nobody has answered, each with its place in the history.
@@ -10,11 +10,15 @@ pub(super) fn find<'a>(history: &'a [Event], authority: &Authority) -> Vec<(usiz
     let mut later = Later::default();
     let mut open = Vec::new();
     for (index, event) in history.iter().enumerate().rev() {
+        later.removed.add(event);
         match event {
             Event::Approved { id, .. } | Event::Declined { id, .. } => drop(later.decided.insert(id)),
             Event::Request(request) => {
-                let is_granted = request.offer.as_ref().is_some_and(|offer| authority.includes(offer));
-                if request.needs_decision && !is_granted && !later.answers(request) {
+                let is_moot = request
+                    .offer
+                    .as_ref()
+                    .is_some_and(|offer| authority.includes(offer) || later.removed.covers(offer));
+                if request.needs_decision && !is_moot && !later.answers(request) {
                     open.push((index, request));
                 }
                 if request.verdict == Verdict::Ran {
@@ -32,6 +36,7 @@ pub(super) fn find<'a>(history: &'a [Event], authority: &Authority) -> Vec<(usiz
 #[derive(Default)]
 struct Later<'a> {
     decided: BTreeSet<&'a str>,
+    removed: Removed,
     ran: BTreeSet<&'a str>,
     /// The requests that changed each path.
     landed: BTreeMap<&'a RelPath, BTreeSet<usize>>,

@@ -12,6 +12,7 @@ mod files;
 mod findings;
 mod json;
 mod prefixes;
+mod results;
 mod review;
 mod size;
 mod status;

@@ -37,8 +37,11 @@ fn request(steps: &[(&str, &str)]) -> Request {
     }
 }
 
-/// The verdict on checks that pass in the workspace, by their steps' outputs there and without the code.
-fn verdict(files: &[Edited], checks: &[(&str, &[(&str, &str)], &[(&str, &str)])]) -> Verdict {
+/// Each step, with its output.
+type Steps<'a> = &'a [(&'a str, &'a str)];
+
+/// The verdict on checks that pass in the workspace, by their steps there and without the code.
+fn verdict(files: &[Edited], checks: &[(&str, Steps, Steps)]) -> Verdict {
     let authority =
         Authority { checks: checks.iter().map(|check| check.0.into()).collect(), ..Authority::default() };
     let runs = Runs {
