@@ -25,7 +25,9 @@ mod surface;
 
 pub use authority::Authority;
 pub use glob::{Wildcard, expand_braces};
-pub use judge::{CheckSite, Install, Judged, Judgement, Next, Place, Refusal, general_role, judge, validate};
+pub use judge::{
+    CheckSite, Install, Judged, Judgement, Next, Place, Refusal, general_role, judge, steps_of, validate,
+};
 pub use outcome::{Change, ChangeKind, Tier, Verdict};
 pub use path::{RelPath, acts_on_terminal, decode, encode, visible};
 pub use policy::Policy;

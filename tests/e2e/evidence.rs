@@ -75,6 +75,21 @@ fn a_failure_that_the_gate_caused_spends_no_correction() {
 }
 
 #[test]
+fn a_known_failures_complaint_is_no_obstacle_to_another_test() {
+    let fx = fixture();
+    fx.write(
+        "tests/test_dns.py",
+        "import unittest\nclass T(unittest.TestCase):\n    def test_dns(self): self.fail('no .env')\n",
+    );
+    for (known, status) in [("test_dns", "status: partial"), ("test_other", "status: blocked")] {
+        let token = worker(&fx, &[SUITE], &["--known-failure", known]);
+        fx.run(&token, &format!("echo 'A = 22' > src/a.py; {SUITE}")).exits(1);
+        draft(&fx, &token).prints(status);
+        fx.portero(&["close", "--grant", &token]).ok();
+    }
+}
+
+#[test]
 fn anybodys_later_change_is_a_warning_and_a_by_product_is_none() {
     let fx = fixture();
     fx.write(".gitignore", "*.log\n").commit();

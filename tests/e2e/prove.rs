@@ -187,3 +187,22 @@ fn what_cannot_be_proved_says_why() {
     let slow = fx.grant(&["--role", "worker", "--surface", "src", "--check", "sleep 60"]);
     printed(&fx, &slow).exits(1).prints("inconclusive").prints("timeout");
 }
+
+#[test]
+fn a_check_starts_where_it_means_what_the_worker_ran() {
+    for (check, ran) in [
+        ("cd src && grep 2 b.py", "grep 2 b.py"),
+        ("grep 2 src/b.py", "cd .. && grep 2 src/b.py"),
+        ("grep 2 b.py", "grep 2 b.py"),
+    ] {
+        let fx = fixture();
+        let token = fx.grant(&["--role", "worker", "--surface", "src", "--check", check]);
+        let text = format!("echo 'B = 2' > b.py && {ran}");
+        Outcome::fed(
+            fx.command(&["run", "--grant", &token, "-c", &text]).current_dir(fx.project.join("src")),
+            "",
+        )
+        .ok();
+        prove(&fx, &token, "proved");
+    }
+}

@@ -87,6 +87,7 @@ impl Watcher {
             Some(CheckRun {
                 check: site.step.clone(),
                 command: portero_ledger::redact(&text[site.span.clone()]).into(),
+                start: site.start.clone(),
                 exact: site.exact,
                 after_edits: site.after_edits,
                 exit_code: result.exit_code,

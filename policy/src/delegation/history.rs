@@ -61,9 +61,6 @@ pub struct Request {
     /// The workspace that it ran on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
-    /// Where in the workspace it started, if it ran a check.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub folder: Option<RelPath>,
     /// The whole text, without secret values.
     pub command: String,
     /// Each simple command in it.
@@ -113,6 +110,8 @@ pub struct CheckRun {
     pub check: String,
     /// What ran: the check, perhaps with arguments that focus it.
     pub command: String,
+    /// The directory that the check's text starts from.
+    pub start: RelPath,
     /// It ran unaltered, so it counts as the check.
     pub exact: bool,
     /// It saw all of the request's changes.

@@ -175,8 +175,9 @@ impl Judge<'_> {
             return None;
         }
         if let Some(check) = self.check_in_a_shell(args) {
-            let exact = self.is_in(Path::new(".")) && self.scope.setup.iter().all(|each| each.is_activation);
-            return self.record(&self.authority.checks[check], span, exact, true);
+            let exact = self.start_of(Path::new(".")).is_some()
+                && self.scope.setup.iter().all(|each| each.is_activation);
+            return self.record((&self.authority.checks[check], None), span, exact, true);
         }
         let candidates = self.checks.iter().enumerate().filter_map(|(index, check)| {
             let ours = check.args.as_ref().filter(|ours| ours.len() <= args.len())?;
@@ -196,7 +197,7 @@ impl Judge<'_> {
         let (exact, _, index) =
             candidates.max_by_key(|&(exact, size, index)| (exact, size, std::cmp::Reverse(index)))?;
         let check = &self.checks[index];
-        self.record(&check.step, span, exact, args.iter().all(Arg::is_known))
+        self.record((&check.step, check.folder.as_deref()), span, exact, args.iter().all(Arg::is_known))
     }
 
     /// The check whose whole text `args` hand to `bash -c`.
@@ -208,12 +209,15 @@ impl Judge<'_> {
         self.authority.checks.iter().position(is_it)
     }
 
-    /// Whether the shell is in `folder`, taken from the workspace or from the caller's folder.
-    fn is_in(&self, folder: &Path) -> bool {
+    /// The place from which `folder` leads to where the shell is: the workspace's top, or else the caller's folder.
+    fn start_of(&self, folder: &Path) -> Option<RelPath> {
         let folded = |path: &Path| RelPath::within(Path::new("/"), path);
-        let cwd = self.scope.cwd.as_deref().and_then(folded);
-        cwd.is_some()
-            && [self.place.workspace, self.place.cwd].iter().any(|base| folded(&base.join(folder)) == cwd)
+        let cwd = folded(self.scope.cwd.as_deref()?)?;
+        let mut bases = [self.place.workspace, self.place.cwd].into_iter();
+        RelPath::within(
+            self.place.workspace,
+            bases.find(|base| folded(&base.join(folder)).as_ref() == Some(&cwd))?,
+        )
     }
 
     /// Records the check of several commands that starts at `list[at]`. Gives the site's index, and
@@ -231,26 +235,33 @@ impl Judge<'_> {
         let stages = check.list[length - 1].stages.len();
         let span = start..list[at + length - 1].stages[..stages].last()?.span.range.end;
         let is_literal = !self.source[span.clone()].contains(['$', '`']);
-        Some((self.record(&check.step, span, exact, is_literal)?, at + length - 1))
+        Some((self.record((&check.step, check.folder.as_deref()), span, exact, is_literal)?, at + length - 1))
     }
 
     /// Whether the folder and the variables are the check's. `None` if it names another folder.
     fn stands_alike(&self, check: &Check) -> Option<bool> {
-        let in_folder = self.is_in(check.folder.as_deref().unwrap_or(Path::new(".")));
+        let in_folder = self.start_of(&check.folder.clone().unwrap_or_default()).is_some();
         let setup = &self.scope.setup;
         let is_prepared = check.required.iter().all(|entry| setup.iter().any(|each| each.entry == *entry))
             && setup.iter().all(|each| each.is_activation || check.allowed.contains(&each.entry));
         (in_folder || check.folder.is_none()).then_some(in_folder && is_prepared)
     }
 
-    fn record(&mut self, step: &str, span: Range<usize>, exact: bool, is_literal: bool) -> Option<usize> {
+    fn record(
+        &mut self,
+        (step, folder): (&str, Option<&Path>),
+        span: Range<usize>,
+        exact: bool,
+        is_literal: bool,
+    ) -> Option<usize> {
         let overlaps = |site: &Site| site.found.span.start < span.end && span.start < site.found.span.end;
         // The child shell would not see this shell's own variables.
         let expands_alike = is_literal || !(self.has_own_variables || self.scope.repeats);
         if !expands_alike || self.sites.len() >= MAX_SITES || self.sites.iter().any(overlaps) {
             return None;
         }
-        let found = CheckSite { step: step.into(), span, exact, after_edits: false };
+        let start = self.start_of(folder.unwrap_or(Path::new(""))).unwrap_or_default();
+        let found = CheckSite { step: step.into(), start, span, exact, after_edits: false };
         self.sites.push(Site {
             found,
             edits: self.edits,

@@ -24,7 +24,8 @@ use std::rc::Rc;
 
 pub use offer::general_role;
 use serde::{Deserialize, Serialize};
-pub(crate) use steps::{is_one_command, steps_of};
+pub(crate) use steps::is_one_command;
+pub use steps::steps_of;
 pub(crate) use validate::command_entry;
 pub use validate::validate;
 use walk::Judge;
@@ -142,6 +143,8 @@ pub enum Next {
 pub struct CheckSite {
     /// One step of a check, or all of it.
     pub step: String,
+    /// The directory in which the check, as written, would do the same.
+    pub start: RelPath,
     pub span: Range<usize>,
     /// It has no added argument or variable, runs in the check's folder, and nothing in the text could alter it.
     pub exact: bool,

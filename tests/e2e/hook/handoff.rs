@@ -33,6 +33,21 @@ fn a_false_claim_goes_back_until_it_is_true() {
 }
 
 #[test]
+fn the_parent_gets_the_proof_or_the_command_for_it() {
+    for (seconds, told) in [(5, "proved: the tests fail"), (0, "portero prove --grant g-1")] {
+        let fx = fixture();
+        fx.policy(&format!("[limits]\nprove_seconds = {seconds}\n"));
+        let parent = parent(&fx, "claude");
+        let worker = worker(&parent);
+        worker.write("src/a.py", "A = 2\n").silent();
+        worker.run(CHECK).ok();
+        worker.stop(&completed());
+        parent.shell("git status").mentions(told);
+        fx.portero(&["prove"]).ok();
+    }
+}
+
+#[test]
 fn after_two_tries_the_parent_is_told_once() {
     let fx = fixture();
     let parent = parent(&fx, "codex");

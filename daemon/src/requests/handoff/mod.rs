@@ -44,7 +44,11 @@ pub fn serve(
     let is_completed = request.text.is_none_or(handoff::claims_completed);
     let answer = |facts: &Facts, may_prove: bool| {
         let proof = match if is_completed { proof::state(facts) } else { State::Nothing } {
-            State::Due { check_ms } if may_prove && Duration::from_millis(check_ms) < limit => return None,
+            State::Due { check_ms, connects: false }
+                if may_prove && Duration::from_millis(check_ms) < limit =>
+            {
+                return None;
+            }
             State::Due { .. } => {
                 Some(Err(format!("To see whether its tests test the change: portero prove --grant {id}\n")))
             }

@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use portero_policy::delegation::history::{Event, Request};
-use portero_policy::{RelPath, Writes};
+use portero_policy::delegation::history::{CheckRun, Event, Request};
+use portero_policy::{RelPath, Writes, steps_of};
 use portero_protocol::{Caller, Connection, Mode, Reply};
 use portero_tree::{Node, PathChange};
 
@@ -39,14 +39,13 @@ impl<'g> Trial<'g> {
 
         let history = worker.grant.history()?;
         let folder = |check: &String| {
-            let ran_it = |request: &Request| {
-                request.checks.iter().any(|run| run.exact && check.ends_with(&run.command))
-            };
+            let steps = steps_of(check);
+            let is_it = |run: &&CheckRun| run.exact && [check, &steps[0]].contains(&&run.check);
             let last = history.iter().rev().find_map(|event| match event {
-                Event::Request(request) if ran_it(request) => request.folder.as_ref(),
+                Event::Request(request) => request.checks.iter().find(is_it),
                 _ => None,
             });
-            last.map_or(worker.root().to_owned(), |folder| worker.root().iter().chain(&**folder).collect())
+            worker.root().iter().chain(last.iter().flat_map(|run| run.start.iter())).collect()
         };
         let folders = worker.compiled.authority().checks.iter().map(folder).collect();
         Ok(Self { context, caller: caller.clone(), folders, deadline })

@@ -12,10 +12,8 @@ mod start;
 mod transcript;
 mod verifier;
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 
 use portero_policy::delegation::evidence::compare;
 use portero_policy::delegation::history::{self, CheckRun};
@@ -159,20 +157,15 @@ fn run_transcribed(
     let mut record = RunRecord::start(context, &request, judgement, purpose)?;
     let outcome = transact(context, &request, judgement, &mut record, client);
     drop(request);
-    let whole = record
-        .facts
-        .exit_code
-        .filter(|_| outcome.is_ok() && record.facts.verdict == Verdict::Ran)
-        .map(|exit_code| {
-            let (output, truncated) = transcript.finish();
-            let output = as_in_workspace(
-                &portero_policy::encode(OsStr::from_bytes(&output)),
-                &record.tree,
-                context.root(),
-            );
-            let (command, output) = (record.facts.command.clone(), portero_ledger::redact(&output).into());
-            CheckRun { command, exit_code, output, truncated, ..CheckRun::default() }
-        });
+    let whole =
+        record.facts.exit_code.filter(|_| outcome.is_ok() && record.facts.verdict == Verdict::Ran).map(
+            |exit_code| {
+                let (output, truncated) =
+                    transcript.finish(|text| as_in_workspace(text, &record.tree, context.root()));
+                let command = record.facts.command.clone();
+                CheckRun { command, exit_code, output, truncated, ..CheckRun::default() }
+            },
+        );
     let checks = &context.compiled.authority().checks;
     record.facts.compared =
         first.zip(whole.as_ref()).map(|(here, whole)| compare(here, (&record.facts, whole), checks));

@@ -1,6 +1,7 @@
 //! Whether a check failed for something that the gate kept from it. That is told by its output naming the thing.
 
 use portero_policy::RelPath;
+use portero_policy::delegation::evidence::has_known_failure;
 use portero_protocol::Confines;
 
 use super::record::RunRecord;
@@ -29,10 +30,10 @@ pub fn note(context: &mut RequestContext<'_>, record: &mut RunRecord, loan: &Loa
     for path in files.into_iter().filter(|path| !is_replaced(path)).take(MOST_WITHHELD) {
         let stand_in = secrets.stand_ins().get(path);
         let lines = stand_in.map(|one| String::from_utf8_lossy(&one.content)).unwrap_or_default();
-        let keys = lines
-            .lines()
-            .filter_map(|line| line.split_once('='))
-            .filter(|(_, value)| value.contains("placeholder"));
+        let keys = lines.lines().filter_map(|line| line.split_once('=')).filter(|(key, value)| {
+            value.contains("placeholder")
+                && (value.contains("://") || context.policy.is_secret_variable(key, value))
+        });
         let mut words = Vec::from_iter(keys.map(|(key, _)| key).take(MOST_WITHHELD));
         words.extend(PLACEHOLDERS.iter().filter(|_| !words.is_empty()).copied().collect::<Vec<_>>());
         // A configuration file is there, and tools name it in passing.
@@ -44,7 +45,13 @@ pub fn note(context: &mut RequestContext<'_>, record: &mut RunRecord, loan: &Loa
         .offer
         .as_ref()
         .map(|offer| format!("the gate refused a connection to {}", list(&offer.net)));
-    for check in record.facts.checks.iter_mut().filter(|check| check.exit_code != 0) {
+    let known = &context.compiled.authority().known_failures;
+    for check in record
+        .facts
+        .checks
+        .iter_mut()
+        .filter(|check| check.exit_code != 0 && !has_known_failure(check, known))
+    {
         let secret = signs.iter().find(|(word, _)| names(&check.output, word));
         let secret = secret.map(|(_, secret)| {
             format!("its output points to {secret}, which the gate withholds as a secret")

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use portero_ledger::{Entry, Kind, redact};
 use portero_policy::delegation::history::{self, Event};
-use portero_policy::{Judgement, RelPath, Tier, Verdict};
+use portero_policy::{Judgement, Tier, Verdict};
 use portero_protocol::{Confines, Report, exit};
 use portero_store::RequestId;
 use portero_tree::{ChangeSet, PathChange, clock, summaries};
@@ -66,8 +66,6 @@ impl RunRecord {
             id,
             facts: history::Request {
                 revision: Some(context.snapshot.exact_time),
-                folder: RelPath::within(context.root(), &context.cwd)
-                    .filter(|_| !judgement.checks.is_empty()),
                 parts,
                 own_exit: judgement.own_exit,
                 edits_beside_checks: !judgement.only_checks_edit,

@@ -1,9 +1,15 @@
 //! Keeps what a command prints, on its way to the caller, so that two runs can be compared.
 
+use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::thread::{self, JoinHandle};
+
+use portero_policy::encode;
+use portero_tree::ContentId;
 
 /// Of each stream.
 const MOST_KEPT: usize = 4 << 20;
@@ -20,11 +26,19 @@ impl Transcript {
         Ok((Self([printed, complained]), [stdio[0].try_clone()?, out, err]))
     }
 
-    /// Stdout and then stderr, and whether some is missing. The command's streams must be closed by now.
-    pub fn finish(self) -> (Vec<u8>, bool) {
+    /// Stdout and then stderr without secret values, and whether some is missing. The command's streams must be closed.
+    pub fn finish(self, map: impl Fn(&str) -> String) -> (String, bool) {
         let [(out, is_out_cut), (err, is_err_cut)] =
             self.0.map(|relay| relay.join().unwrap_or((Vec::new(), true)));
-        ([out, err].concat(), is_out_cut || is_err_cut)
+        let text = map(&encode(OsStr::from_bytes(&[out, err].join(&b"\n(stderr)\n"[..]))));
+        let text = match portero_ledger::redact(&text) {
+            // Outputs that differ only in what was taken out must still differ.
+            Cow::Owned(redacted) => {
+                format!("{redacted}\n(secret values {:.8})", ContentId::of(text.as_bytes()).to_string())
+            }
+            Cow::Borrowed(_) => text,
+        };
+        (text, is_out_cut || is_err_cut)
     }
 }
 

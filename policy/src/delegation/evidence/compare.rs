@@ -135,7 +135,7 @@ pub fn compare_runs(
 }
 
 fn sameness(here: &CheckRun, there: &CheckRun) -> (Sameness, Option<(String, String)>) {
-    let (mut ours, mut theirs) = (here.output.lines(), there.output.lines());
+    let (mut ours, mut theirs) = (here.output.split('\n'), there.output.split('\n'));
     let pairs =
         std::iter::from_fn(|| Some((ours.next(), theirs.next())).filter(|pair| *pair != (None, None)));
     let differs =

@@ -12,6 +12,7 @@ mod undecided;
 
 pub(super) use compare::compare_runs;
 pub use compare::{Compared, Comparison, Sameness, compare};
+pub use outcome::has_known_failure;
 pub(super) use outcome::{Outcome, outcome};
 pub use record::Facts;
 pub(super) use record::Record;

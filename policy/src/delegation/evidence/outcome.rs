@@ -24,6 +24,12 @@ impl Outcome {
     }
 }
 
+/// Whether a known failure is among a run's failing tests, and so accounts for what its output complains of.
+pub fn has_known_failure(run: &CheckRun, known: &[String]) -> bool {
+    !known.is_empty()
+        && runners::read(run).failing.iter().any(|test| known.iter().any(|entry| runners::names(entry, test)))
+}
+
 pub fn outcome(run: &CheckRun, known: &[String]) -> Outcome {
     if run.exit_code == 0 {
         return Outcome::Passed;

@@ -79,9 +79,10 @@ pub enum State {
     /// The grant has no checks, or they are not all good.
     Nothing,
     Current(Proof),
-    /// Its checks last took this long, all together.
+    /// Its checks last took this long, all together. What they do to a service outside the sandbox, nothing takes back.
     Due {
         check_ms: u64,
+        connects: bool,
     },
 }
 
@@ -100,7 +101,10 @@ pub fn state(facts: &Facts) -> State {
         Some((index, proof)) if proof.passes_in_the_workspace() || !has_run_since(index) => {
             State::Current(proof.clone())
         }
-        _ => State::Due { check_ms: checks.iter().map(|check| record.duration_ms(check)).sum() },
+        _ => State::Due {
+            check_ms: checks.iter().map(|check| record.duration_ms(check)).sum(),
+            connects: record.requests().any(|(_, request)| request.connected && !request.checks.is_empty()),
+        },
     }
 }
 
