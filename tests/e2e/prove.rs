@@ -94,10 +94,7 @@ fn a_pass_that_rests_on_private_files_fails_and_contradicts_the_handoff() {
     write_test(&fx, &token, "", "self.assertEqual(open('build/out').read(), '2\\n')");
     fx.run(&token, "mkdir build && echo 2 > build/out && echo 'B = 2' > src/b.py").ok();
     fx.run(&token, SUITE).ok();
-    let completed = draft(&fx, &token)
-        .prints("status: completed")
-        .prints("stayed private, which the workspace lacks: build")
-        .stdout;
+    let completed = draft(&fx, &token).prints("status: completed").prints("stayed private: build").stdout;
     check(&fx, &token, &completed).ok().prints("portero prove --grant g-1");
 
     assert!(prove(&fx, &token, "failed")["reason"].as_str().unwrap().contains("private build"));
@@ -155,7 +152,7 @@ fn a_known_failure_neither_fails_a_proof_nor_makes_one() {
 #[test]
 fn no_run_sees_what_an_earlier_one_left() {
     let fx = fixture();
-    let script = "set -eC; mkdir -p build; echo > build/once; echo > \"${TMPDIR:-/tmp}/once\"; echo >> README.md; test $(wc -l < README.md) = 1\n";
+    let script = "set -eC; mkdir -p build; echo > build/once; echo > ~/.once; echo > \"${TMPDIR:-/tmp}/once\"; echo >> README.md; test $(wc -l < README.md) = 1\n";
     fx.write(".gitignore", "build/\n").write("README.md", "").write("once.sh", script).commit();
     let token = fx.grant(&["--role", "worker", "--surface", "src", "--check", "sh once.sh"]);
     fx.run(&token, "echo 'B = 2' > src/b.py").ok();
@@ -205,4 +202,40 @@ fn a_check_starts_where_it_means_what_the_worker_ran() {
         .ok();
         prove(&fx, &token, "proved");
     }
+}
+
+#[test]
+fn a_check_has_the_toolchain_that_the_worker_ran_it_with() {
+    let mut fx = fixture();
+    fx.write("tools/bin/suite", "#!/bin/sh\ngrep -q 2 src/b.py\n")
+        .write("tools/bin/activate", "export PATH=$PWD/tools/bin:$PATH\n");
+    fx.bash("chmod +x tools/bin/suite").ok();
+    let token = fx.grant(&["--role", "worker", "--surface", "src", "--check", "suite"]);
+    fx.run(&token, "echo 'B = 2' > src/b.py && source tools/bin/activate && suite").ok();
+    prove(&fx, &token, "proved");
+
+    let (own, tools) = (fx.env["PATH"].clone(), fx.project.join("tools/bin"));
+    fx.set("PATH", format!("{}:{own}", tools.display())).run(&token, "suite").ok();
+    fx.set("PATH", own).portero(&["daemon", "stop"]).ok();
+    prove(&fx, &token, "proved");
+}
+
+#[test]
+fn the_step_after_a_known_failure_is_run_too() {
+    let fx = fixture();
+    failing_test(&fx, "network");
+    let check = format!("{SUITE} && grep -q 2 src/b.py");
+    let token = fx.grant(&[
+        "--role",
+        "worker",
+        "--surface",
+        "src",
+        "--check",
+        &check,
+        "--known-failure",
+        "test_network",
+    ]);
+    prove(&fx, &token, "failed");
+    fx.run(&token, "echo 'B = 2' > src/b.py").ok();
+    prove(&fx, &token, "proved");
 }

@@ -88,6 +88,7 @@ impl Watcher {
                 check: site.step.clone(),
                 command: portero_ledger::redact(&text[site.span.clone()]).into(),
                 start: site.start.clone(),
+                activations: site.activations.clone(),
                 exact: site.exact,
                 after_edits: site.after_edits,
                 exit_code: result.exit_code,

@@ -23,8 +23,8 @@ const NO_FILE: [&str; 12] = [
     "cannot connect",
 ];
 const NO_NETWORK: [&str; 12] = [
-    "could not resolve",
-    "couldn't resolve",
+    "could not resolve host",
+    "couldn't resolve host",
     "name resolution",
     "name or service not known",
     "failed to lookup address",

@@ -61,6 +61,9 @@ pub struct Request {
     /// The workspace that it ran on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
+    /// The caller's `PATH`, if it ran a check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     /// The whole text, without secret values.
     pub command: String,
     /// Each simple command in it.
@@ -112,6 +115,9 @@ pub struct CheckRun {
     pub command: String,
     /// The directory that the check's text starts from.
     pub start: RelPath,
+    /// The scripts, such as a virtualenv's `activate`, that were sourced before it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub activations: Vec<String>,
     /// It ran unaltered, so it counts as the check.
     pub exact: bool,
     /// It saw all of the request's changes.

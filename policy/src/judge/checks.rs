@@ -176,7 +176,7 @@ impl Judge<'_> {
         }
         if let Some(check) = self.check_in_a_shell(args) {
             let exact = self.start_of(Path::new(".")).is_some()
-                && self.scope.setup.iter().all(|each| each.is_activation);
+                && self.scope.setup.iter().all(|each| each.activation.is_some());
             return self.record((&self.authority.checks[check], None), span, exact, true);
         }
         let candidates = self.checks.iter().enumerate().filter_map(|(index, check)| {
@@ -243,7 +243,7 @@ impl Judge<'_> {
         let in_folder = self.start_of(&check.folder.clone().unwrap_or_default()).is_some();
         let setup = &self.scope.setup;
         let is_prepared = check.required.iter().all(|entry| setup.iter().any(|each| each.entry == *entry))
-            && setup.iter().all(|each| each.is_activation || check.allowed.contains(&each.entry));
+            && setup.iter().all(|each| each.activation.is_some() || check.allowed.contains(&each.entry));
         (in_folder || check.folder.is_none()).then_some(in_folder && is_prepared)
     }
 
@@ -261,7 +261,9 @@ impl Judge<'_> {
             return None;
         }
         let start = self.start_of(folder.unwrap_or(Path::new(""))).unwrap_or_default();
-        let found = CheckSite { step: step.into(), start, span, exact, after_edits: false };
+        let scripts = self.scope.setup.iter().filter_map(|each| each.activation.as_ref());
+        let activations = scripts.map(|script| crate::encode(script.as_os_str())).collect();
+        let found = CheckSite { step: step.into(), start, activations, span, exact, after_edits: false };
         self.sites.push(Site {
             found,
             edits: self.edits,

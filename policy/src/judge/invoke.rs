@@ -217,7 +217,10 @@ impl<'a> Judge<'a> {
             .as_ref()
             .is_some_and(|entry| self.checks.iter().any(|check| check.allowed.contains(entry)));
         self.is_altered |= program.in_shell && is_runner && !is_activation && !is_own;
-        sourced.into_iter().for_each(|entry| self.note_setup(entry, is_activation));
+        if let Some(entry) = sourced {
+            let script = call.args.get(1).filter(|_| is_activation).and_then(|script| self.resolve(script));
+            self.note_setup(entry, script);
+        }
         self.repeats |= name.text == "trap";
         let outer = self.scope.clone();
         if !program.in_shell {

@@ -145,6 +145,8 @@ pub struct CheckSite {
     pub step: String,
     /// The directory in which the check, as written, would do the same.
     pub start: RelPath,
+    /// The scripts, such as a virtualenv's `activate`, that the text has sourced before it.
+    pub activations: Vec<String>,
     pub span: Range<usize>,
     /// It has no added argument or variable, runs in the check's folder, and nothing in the text could alter it.
     pub exact: bool,

@@ -31,8 +31,8 @@ pub(super) struct Variable {
 pub(super) struct Setup {
     /// As [`steps::effects`] spells it.
     pub entry: String,
-    /// It only selects the project's toolchain, as a virtualenv's `activate` does.
-    pub is_activation: bool,
+    /// The script, if it only selects the project's toolchain, as a virtualenv's `activate` does.
+    pub activation: Option<PathBuf>,
 }
 
 /// Cheap to clone, which is how a subshell is entered and left.
@@ -121,7 +121,7 @@ impl Judge<'_> {
         self.has_own_variables |= !is_prefix;
         // The caller may have exported any name in capitals.
         if is_prefix || steers != Steers::Nothing || !name.contains(char::is_lowercase) {
-            self.note_setup(format!("{name}={value}"), false);
+            self.note_setup(format!("{name}={value}"), None);
         }
         if self.scope.scratch_paths.iter().any(|(known, _)| known == name) {
             Rc::make_mut(&mut self.scope.scratch_paths).retain(|(known, _)| known != name);
@@ -144,16 +144,16 @@ impl Judge<'_> {
         }
     }
 
-    pub(super) fn note_setup(&mut self, mut entry: String, mut is_activation: bool) {
+    pub(super) fn note_setup(&mut self, mut entry: String, mut activation: Option<PathBuf>) {
         if self.checks.is_empty() || self.scope.setup.len() > MAX_VARIABLES {
             return;
         }
         // The last place takes an entry that no check has, which stands for all that are not remembered.
         if self.scope.setup.len() == MAX_VARIABLES || entry.len() > MAX_PATH_BYTES {
-            (entry, is_activation) = (String::new(), false);
+            (entry, activation) = (String::new(), None);
         }
         self.setups += 1;
-        Rc::make_mut(&mut self.scope.setup).push(Setup { entry, is_activation });
+        Rc::make_mut(&mut self.scope.setup).push(Setup { entry, activation });
     }
 
     pub(super) fn define(&mut self, name: &str) {
@@ -165,7 +165,7 @@ impl Judge<'_> {
 
     /// Follows what a shell builtin does to the folder, the variables and the functions.
     pub(super) fn follow_builtin(&mut self, args: &[Arg]) -> Parsed<()> {
-        steps::effects(args).into_iter().for_each(|entry| self.note_setup(entry, false));
+        steps::effects(args).into_iter().for_each(|entry| self.note_setup(entry, None));
         let is_option = |arg: &&Arg| arg.text.len() > 1 && arg.text.starts_with(['-', '+']);
         let mut operands = args[1..].iter().filter(|arg| !is_option(arg));
         let has_option = |letter| args[1..].iter().filter(is_option).any(|arg| arg.text.contains(letter));

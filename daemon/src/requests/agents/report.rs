@@ -59,7 +59,7 @@ impl Subagent<'_> {
             let mut context = RequestContext::for_parent(gate, grant, Vec::new())?;
             context.cancel = cancel;
             let patience = Some(Duration::from_secs(seconds.saturating_sub(SECONDS_TO_CHECK)));
-            // A runtime's hooks may lack the `PATH` of its shell, and a subagent has no say in either.
+            // A runtime's hooks may lack variables of its shell, and a subagent has no say in either.
             let shell = lock(&context.grant.resources.check_caller).clone();
             let request = handoff::Request {
                 text: Some(text),

@@ -1,5 +1,6 @@
 //! `prove`: runs a worker's checks on the workspace, on its old tests, and without its code. Nothing lands.
 
+mod rerun;
 mod trial;
 mod versions;
 
@@ -116,6 +117,6 @@ fn private_files(context: &RequestContext<'_>) -> Option<String> {
     );
     let remedy = format!("portero amend --grant {} --output PATH", context.grant.id);
     (!tops.is_empty()).then(|| {
-        format!(". The worker ran it with its private {tops}; the parent can land those with `{remedy}`")
+        format!(". The worker's own runs saw its private {tops}. Look at them first; if they belong in the workspace, the parent lands them with: {remedy}")
     })
 }

@@ -2,14 +2,15 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
-use portero_policy::delegation::history::{CheckRun, Event, Request};
-use portero_policy::{RelPath, Writes, steps_of};
+use portero_policy::delegation::history::Request;
+use portero_policy::{RelPath, Writes};
 use portero_protocol::{Caller, Connection, Mode, Reply};
 use portero_tree::{Node, PathChange};
 
+use super::rerun::Rerun;
 use crate::error::{Context, Error, Result};
 use crate::requests::context::RequestContext;
 use crate::requests::run::{self, RunRequest};
@@ -19,9 +20,11 @@ use crate::workspace::Changed;
 pub struct Trial<'g> {
     /// Has the worker's authority, none of its private files, and a verifier's copy.
     context: RequestContext<'g>,
-    caller: Caller,
-    /// Where each check starts.
-    folders: Vec<PathBuf>,
+    reruns: Vec<Rerun>,
+    /// The worker's runs may have had a dotenv file or downloads that these lack.
+    lacks_supplies: bool,
+    /// A check has written into the home directory.
+    is_home_used: bool,
     deadline: Option<Instant>,
 }
 
@@ -37,25 +40,26 @@ impl<'g> Trial<'g> {
         context.cancel = worker.cancel.clone();
         context.asked_tier = caller.tier.or(worker.asked_tier);
 
-        let history = worker.grant.history()?;
-        let folder = |check: &String| {
-            let steps = steps_of(check);
-            let is_it = |run: &&CheckRun| run.exact && [check, &steps[0]].contains(&&run.check);
-            let last = history.iter().rev().find_map(|event| match event {
-                Event::Request(request) => request.checks.iter().find(is_it),
-                _ => None,
-            });
-            worker.root().iter().chain(last.iter().flat_map(|run| run.start.iter())).collect()
-        };
-        let folders = worker.compiled.authority().checks.iter().map(folder).collect();
-        Ok(Self { context, caller: caller.clone(), folders, deadline })
+        let (history, authority) = (worker.grant.history()?, worker.compiled.authority());
+        let rerun = |check| Rerun::of(check, authority, &history, worker.root(), caller);
+        let view = worker.grant.resources.used_view();
+        let has_own_dotenv =
+            view.is_some_and(|view| worker.snapshot.secrets.paths().iter().any(|path| view.keeps(path)));
+        let lacks_supplies = has_own_dotenv || !authority.net.is_empty();
+        Ok(Self {
+            context,
+            reruns: authority.checks.iter().map(rerun).collect(),
+            lacks_supplies,
+            is_home_used: false,
+            deadline,
+        })
     }
 
     /// Runs each check in turn, and each on what the one before it left.
     pub fn run_checks(&mut self, version: &'static str, client: &mut Connection) -> Result<Vec<Request>> {
         let compiled = self.context.compiled.clone();
         let mut requests = Vec::new();
-        for (check, folder) in compiled.authority().checks.iter().zip(&self.folders) {
+        for (check, rerun) in compiled.authority().checks.iter().zip(&self.reruns) {
             self.context.cancel.check().cannot("finish the proof")?;
             let _ = client.send(
                 &Reply::Notice(format!("proving {}: `{}` {version}", compiled.record.id, excerpt(check))),
@@ -67,15 +71,23 @@ impl<'g> Trial<'g> {
                 .cannot("open /dev/null")?;
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let request = RunRequest {
-                caller: &self.caller,
-                text: check.clone(),
+                caller: &rerun.caller,
+                text: rerun.text.clone(),
                 tool: None,
                 timeout_ms: left.map(|left| left.as_millis().max(1) as u64),
                 mode: Mode::Current,
                 stdio: stdio.map(Into::into),
             };
-            self.context.cwd.clone_from(folder);
-            requests.push(run::run_for_proof(&mut self.context, &request, version, client)?);
+            self.context.cwd.clone_from(&rerun.folder);
+            let (mut facts, outside) = run::run_for_proof(&mut self.context, &request, version, client)?;
+            self.is_home_used |= !outside.is_empty();
+            let top = format!("{}/", self.context.root().display());
+            for run in &mut facts.checks {
+                run.output = run.output.replace(&top, "");
+                // The gate is no obstacle to a check that has passed under it.
+                run.obstacle.take_if(|_| rerun.has_passed && !self.lacks_supplies);
+            }
+            requests.push(facts);
         }
         Ok(requests)
     }
@@ -85,6 +97,9 @@ impl<'g> Trial<'g> {
         const PREPARE: &str = "prepare the next run of the proof";
         let context = &mut self.context;
         context.remains.clear();
+        if std::mem::take(&mut self.is_home_used) {
+            context.grant.resources.sandboxes.clear();
+        }
         let (tier, confined) =
             context.grant.resources.sandboxes.strongest(&context.gate.executor, context.needs())?;
         // The first is the home, whose caches go by content.

@@ -107,13 +107,14 @@ pub fn run_allowed(
     Ok(Done { confines: here.confines, ..context.done(here.exit, Some(report)) })
 }
 
-/// Runs one of the grant's checks for a proof, whose `context` lands nothing and keeps no history.
+/// Runs one of the grant's checks for a proof, whose `context` lands nothing and keeps no history. Gives what it
+/// wrote outside the workspace too.
 pub fn run_for_proof(
     context: &mut RequestContext<'_>,
     request: &RunRequest<'_>,
     name: &'static str,
     client: &mut Connection,
-) -> Result<history::Request> {
+) -> Result<(history::Request, Vec<String>)> {
     let judgement = context.judge(&request.text);
     if let Some(refusal) = &judgement.refusal {
         return Err(Error::failed(format!(
@@ -125,7 +126,7 @@ pub fn run_for_proof(
     let record = run_recorded(context, request, &judgement, Purpose::Proof(name), client)?;
     match record.reason {
         Some(reason) if record.facts.rule.is_none() => Err(Error::failed(reason)),
-        _ => Ok(record.facts),
+        _ => Ok((record.facts, record.outside)),
     }
 }
 

@@ -52,18 +52,28 @@ pub fn note(context: &mut RequestContext<'_>, record: &mut RunRecord, loan: &Loa
         .iter_mut()
         .filter(|check| check.exit_code != 0 && !has_known_failure(check, known))
     {
-        let secret = signs.iter().find(|(word, _)| names(&check.output, word));
+        let complaints = complaints(&check.output);
+        let secret = signs.iter().find(|(word, _)| names(&complaints, word));
         let secret = secret.map(|(_, secret)| {
             format!("its output points to {secret}, which the gate withholds as a secret")
         });
-        let confines = record
-            .confines
-            .clone()
-            .map(|confines| Confines { check_output: check.output.clone(), ..confines });
+        let confines =
+            record.confines.clone().map(|confines| Confines { check_output: complaints.clone(), ..confines });
         let hidden = || diagnose::causes(&[], &confines?, &context.cwd).first().map(|cause| excerpt(cause));
         check.obstacle = secret.or(refused.clone()).or_else(hidden);
     }
     record.facts.withheld = withheld.into_iter().take(MOST_WITHHELD).collect();
+}
+
+/// The output without the source that a runner quotes around the line that failed.
+fn complaints(output: &str) -> String {
+    let is_pytest = output.contains("\nE  ");
+    let is_quoted = |line: &str| {
+        let is_numbered =
+            line.split_once('|').is_some_and(|(margin, _)| margin.trim().parse::<u32>().is_ok());
+        is_numbered || is_pytest && line.starts_with("    ")
+    };
+    output.split_inclusive('\n').filter(|line| !is_quoted(line)).collect()
 }
 
 /// Whether `word` stands alone in `output`, unlike `.env` in `process.env`.
@@ -77,4 +87,21 @@ fn names(output: &str, word: &str) -> bool {
             && !after.strip_prefix('.').unwrap_or(after).starts_with(in_word)
             && !is_banner()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_complaint_itself_names_a_secret() {
+        let is_named = |output: &str, word| names(&complaints(output), word);
+        assert!(is_named("    def test_a():\n>       login()\nE   KeyError: 'TOKEN'\n", "TOKEN"));
+        assert!(!is_named("        os.environ['TOKEN'] = 'x'\n>       assert f()\nE   assert 0\n", "TOKEN"));
+        assert!(is_named("> 4 |  load('.env')\n", ".env"));
+        assert!(!is_named(
+            "  3 |  load('.env')\nprocess.env\n.env.example\ninjecting env (2) from .env",
+            ".env"
+        ));
+    }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use portero_ledger::{Entry, Kind, redact};
 use portero_policy::delegation::history::{self, Event};
 use portero_policy::{Judgement, Tier, Verdict};
-use portero_protocol::{Confines, Report, exit};
+use portero_protocol::{Confines, Report, exit, text_of};
 use portero_store::RequestId;
 use portero_tree::{ChangeSet, PathChange, clock, summaries};
 
@@ -66,6 +66,7 @@ impl RunRecord {
             id,
             facts: history::Request {
                 revision: Some(context.snapshot.exact_time),
+                path: request.caller.variable("PATH").filter(|_| !judgement.checks.is_empty()).map(text_of),
                 parts,
                 own_exit: judgement.own_exit,
                 edits_beside_checks: !judgement.only_checks_edit,

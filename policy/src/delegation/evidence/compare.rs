@@ -120,13 +120,17 @@ pub fn compare_runs(
     let fails_alike = run.exit_code == baseline.exit_code
         && matches!(sameness(run, baseline).0, Sameness::Same | Sameness::Similar)
         && !(is_check && run.output.trim().is_empty());
+    // Tests may share a name, and a runner may count assertions.
+    let count = |tests: &runners::Tests| tests.tallies.iter().map(|tally| tally.failed).sum::<usize>();
     let comparison = if baseline.exit_code == 0
         || is_read(&there) && (!new.is_empty() || here.tallies.is_empty() && here.failing.is_empty())
     {
         Comparison::NewFailure
     } else if !new.is_empty() || is_check && (here.stopped_early || !is_one_command(&run.check)) {
         Comparison::Unknown
-    } else if fails_alike || is_check && is_read(&here) && run.exit_code < 128 {
+    } else if fails_alike
+        || is_check && is_read(&here) && count(&here) <= count(&there) && run.exit_code < 128
+    {
         Comparison::OldFailure
     } else {
         Comparison::Unknown
@@ -158,10 +162,15 @@ fn steady(line: &str) -> Vec<&str> {
     let words: Vec<_> = line.split(' ').collect();
     let varies = |at: usize| {
         let (word, next) = (bare(words[at]), words.get(at + 1).map_or("", |next| bare(next)));
-        let is_timed = at > 0 && words[at - 1].contains("duration")
-            || ["ms", "s", "seconds", "panicked"].contains(&next);
-        is_number(word) && is_timed
-            || ["ms", "µs", "s"].iter().any(|unit| word.strip_suffix(unit).is_some_and(is_number))
+        // Whole seconds are more often a setting than a measurement.
+        let is_time = |figure: &str, unit: &str| {
+            is_number(figure)
+                && (["ms", "µs"].contains(&unit) || figure.contains('.') && ["s", "seconds"].contains(&unit))
+        };
+        let (figure, unit) = word.split_at(word.find(char::is_alphabetic).unwrap_or(word.len()));
+        is_time(figure, unit)
+            || is_time(word, next)
+            || is_number(word) && (next == "panicked" || at > 0 && words[at - 1].contains("duration"))
             || word.split(':').count() == 3 && word.split(':').all(is_number)
             || word.starts_with("0x") && word.len() >= 12
             || words[at].contains("/tmp/")
@@ -196,6 +205,22 @@ mod tests {
             assert_eq!(of(here, there), Comparison::Unknown, "{here}");
         }
         assert_eq!(compare_runs(&run("t", ""), Some(&run("t", "")), false).0, Comparison::OldFailure);
+    }
+
+    #[test]
+    fn one_more_failing_case_of_an_old_failure_is_not_old() {
+        let subtests = |cases: &[u8]| {
+            let failures = String::from_iter(
+                cases.iter().map(|case| format!("======\nFAIL: test_a (m.T) (a={case})\n")),
+            );
+            run("t", &format!("{failures}Ran 1 test in 0.1s\n\nFAILED (failures={})", cases.len()))
+        };
+        let of = |here: &[u8]| compare_runs(&subtests(here), Some(&subtests(&[2])), true).0;
+        assert_eq!(
+            [of(&[2]), of(&[1]), of(&[2, 2])],
+            [Comparison::OldFailure, Comparison::NewFailure, Comparison::Unknown]
+        );
+        assert_eq!(sameness(&run("t", "timeout 30s"), &run("t", "timeout 0s")).0, Sameness::Different);
     }
 
     #[test]

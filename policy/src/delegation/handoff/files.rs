@@ -8,14 +8,22 @@ use super::findings::Findings;
 use super::prefixes::Prefixes;
 use crate::delegation::evidence::Record;
 use crate::delegation::text::{self, among};
-use crate::{RelPath, Surface, Verdict};
+use crate::{ChangeKind, RelPath, Surface, Verdict};
 
 /// Each costs a pass over the changed files.
 const MAX_SEARCHES: usize = 200;
 
 /// The notes with which a handoff lists a file that it does not claim to have changed.
 const NOT_CLAIMED: &str = "unchanged|untouched|held|declined|denied|private|reverted|undone|not landed|not changed|\
-    not modified|no change*|retenid*|sin cambios";
+    not modified|no change*|no edits|read only|left alone|retenid*|sin cambios";
+
+/// Whether a clause starts with one of those notes, unlike "added a private helper".
+fn disclaims(clause: &str) -> bool {
+    let words = text::words(clause);
+    NOT_CLAIMED
+        .split('|')
+        .any(|note| text::has_phrase(&words[..words.len().min(note.split(' ').count())], note))
+}
 
 /// A path as a draft lists it: in quotes, unless no reader could take it for anything else.
 pub(super) fn shown(path: &RelPath) -> String {
@@ -103,7 +111,7 @@ impl<'r, 'a> Listing<'r, 'a> {
             rest.is_empty() || rest.starts_with(": ")
         };
         if let Some(name) = self.names.of(line).filter(ends).last() {
-            self.listed.extend(self.by_name[name].iter().cloned());
+            self.list(self.by_name[name].clone(), &line[name.len()..], findings);
             return true;
         }
         let verbs = "m a d r modified created added new updated edited changed deleted removed";
@@ -128,12 +136,35 @@ impl<'r, 'a> Listing<'r, 'a> {
         if text::says_none(line) || name.starts_with('<') || !is_path || is_part_of_a_name() {
             return false;
         }
-        if stands_apart || name.contains('/') {
+        // `Config.load` is spelled like a file.
+        let is_like_a_changed_file = || {
+            self.record
+                .changed
+                .keys()
+                .take(MAX_SEARCHES)
+                .any(|path| path.extension() == Path::new(name).extension())
+        };
+        let is_file = span.is_none()
+            || name.contains('/')
+            || (self.record.facts.lines_of)(name).is_some()
+            || is_like_a_changed_file();
+        if stands_apart && is_file {
             self.judge(name, note, findings);
         } else {
             findings.of_prose(|findings| self.judge(name, note, findings));
         }
         true
+    }
+
+    fn list(&mut self, paths: Vec<RelPath>, note: &str, findings: &mut Findings) {
+        if let ([path], [said]) = (&paths[..], &text::words(note)[..])
+            && let Some(kind) = self.record.changed.get(path)
+            && (said == "unchanged" || said == "deleted" && *kind != ChangeKind::Deleted)
+        {
+            findings
+                .error(format!("`files_changed` calls {path} {said}, but it was {kind}"), "say what changed");
+        }
+        self.listed.extend(paths);
     }
 
     fn judge(&mut self, name: &str, note: &str, findings: &mut Findings) {
@@ -144,11 +175,11 @@ impl<'r, 'a> Listing<'r, 'a> {
         let meanings = Vec::from_iter([name, &plain].into_iter().chain(endings).filter_map(RelPath::new));
         let known = meanings.iter().find_map(|path| self.by_name.get(&path.to_string()));
         if let Some(paths) = known.or(self.by_name.get(name)) {
-            return self.listed.extend(paths.iter().cloned());
+            return self.list(paths.clone(), note, findings);
         }
         let record = self.record;
         if meanings.iter().any(|path| record.also_landed.contains(path))
-            || text::has_phrase(&text::words(note), NOT_CLAIMED)
+            || note.split([',', ';', '(', '.']).any(disclaims)
         {
             return;
         }

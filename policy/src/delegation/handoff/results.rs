@@ -86,7 +86,8 @@ impl Commands<'_, '_> {
                     run.tests().failing.iter().filter_map(|test| test.rsplit([':', '.', '›']).next());
                 let is_qualified = claim.has_note
                     && (run.outcome() == Some(&Outcome::Excused)
-                        || failing.any(|test| said.contains(test.trim())));
+                        || failing.any(|test| said.contains(test.trim()))
+                        || affirms(said, "fails failed"));
                 // A probe may well expect its program to refuse.
                 let is_test = run.check.is_some() || is_worker && !run.is_plumbing() && !claim.has_note;
                 let is_earlier = !(is_worker && is_last) && has_passed(&own) && standing.is_none();

@@ -40,7 +40,8 @@ fn own_words<'t>(text: &'t str, draft: &str) -> Vec<&'t str> {
         let is_label = line.ends_with(':') && !line.starts_with(['-', ' '])
             || line.starts_with("**") && line.ends_with("**");
         if let Some((level, title)) = text::heading(line).or(is_label.then_some((7, line))) {
-            let names_tests = text::any_among(&text::words(title), "probe probes tests sondas pruebas");
+            let names_tests =
+                text::any_among(&text::words(title), "probe probes test tests sondas prueba pruebas");
             tests_level = tests_level.filter(|&open| open < level).or(names_tests.then_some(level));
         }
         tests_level.is_none() && !drafted.contains(line)

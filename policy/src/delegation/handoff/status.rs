@@ -138,12 +138,8 @@ pub(super) fn private_inputs(record: &Record) -> Option<String> {
     let has_passed = |check: &String| matches!(record.standing(check), Standing::Good(_));
     let is_shown = record.proof().is_some_and(|(_, proof)| proof.passes_in_the_workspace());
     let private = record.private_inputs();
-    (!private.is_empty() && !is_shown && record.facts.authority.checks.iter().any(has_passed)).then(|| {
-        format!(
-            "the checks passed with files that stayed private, which the workspace lacks: {}",
-            some(&private)
-        )
-    })
+    (!private.is_empty() && !is_shown && record.facts.authority.checks.iter().any(has_passed))
+        .then(|| format!("the checks passed with files that stayed private: {}", some(&private)))
 }
 
 /// Whether the handoff names a secret that a failing check did not get. The gate cannot tell if it was needed.

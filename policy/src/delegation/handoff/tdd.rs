@@ -32,6 +32,11 @@ fn steps(fields: &Fields) -> Vec<(Option<Word>, String)> {
 }
 
 pub(super) fn check(record: &Record, commands: &Commands, fields: &Fields, findings: &mut Findings) {
+    let cites_baseline = |line: &str| line.contains("PRESERVE") && affirms(line, "baseline");
+    if fields.lines(Field::Tdd).any(cites_baseline) && !record.runs.iter().any(|run| run.request.on_baseline)
+    {
+        findings.warn("PRESERVE speaks of the baseline, on which nothing ran", "use `portero run --compare`");
+    }
     let mut red: Option<&Run> = None;
     for (step, said) in steps(fields).iter().filter_map(|(step, said)| Some(((*step)?, said))).take(MAX_STEPS)
     {
@@ -78,6 +83,8 @@ fn seen<'r, 'a>(
         return None;
     }
     let fix = format!("report only what you saw, or write `{label}: none` and why");
+    let is_of_a_command =
+        mention.as_ref().is_some_and(|mention| mention.claim.word == Some(step) && !mention.claim.has_note);
     let mut runs = mention.as_ref().map(|mention| commands.runs(&mention.command)).unwrap_or_default();
     if let Some(mention) = mention.filter(|_| runs.is_empty()) {
         // `pytest` may stand for `uv run pytest tests`.
@@ -95,7 +102,7 @@ fn seen<'r, 'a>(
     let passes = |run: &&Run| run.is_good() || run.tests().tallies.iter().any(|tally| tally.passed > 0);
     let found =
         if is_red { runs.iter().find(|run| run.failed()) } else { runs.iter().rfind(|run| run.is_good()) };
-    if found.is_none() && (is_red || !runs.iter().any(passes)) {
+    if found.is_none() && (is_red || is_of_a_command || !runs.iter().any(passes)) {
         let why = if is_hidden {
             "a pipe or a list hid the exit code".into()
         } else {

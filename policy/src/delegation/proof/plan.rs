@@ -12,6 +12,7 @@ const MANIFESTS: &str = "Cargo.toml Cargo.lock package.json package-lock.json pn
     go.sum pyproject.toml setup.cfg setup.py uv.lock poetry.lock requirements* Gemfile* pom.xml build.gradle* \
     Makefile justfile";
 const INTERPRETERS: &str = "python* node bun tsx sh bash ruby perl php";
+const DATA: &str = "json jsonl csv tsv txt xml yaml yml toml bin png jpg pdf zip golden";
 const PROSE: &str = "md rst txt adoc";
 
 /// One file, as it is without the worker's edits and with them.
@@ -59,12 +60,27 @@ impl Plan {
                     .skip(1)
                     .any(|name| test_modules.contains(&*name.to_string_lossy()))
         };
+        // The words of the changed tests, and of the other changed files.
+        let [in_tests, in_code] = [true, false].map(|of_tests| {
+            let texts =
+                files.iter().filter(|file| is_test_file(&file.path) == of_tests).flat_map(|file| &file.new);
+            let words =
+                texts.flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)));
+            BTreeSet::from_iter(words.filter(|word| word.contains('.')))
+        });
+        let is_fixture = |file: &Edited| {
+            let name = file.path.name().to_string_lossy();
+            file.is_created
+                && file.path.extension().is_some_and(|end| among(&end.to_string_lossy(), DATA))
+                && in_tests.contains(&*name)
+                && !in_code.contains(&*name)
+        };
         let scripts = scripts_of(checks);
         let (mut plan, mut hiding, mut shared, mut has_code) =
             (Self::default(), Vec::new(), Vec::new(), false);
         for (index, file) in files.iter().enumerate() {
             let is_script = scripts.iter().any(|script| file.path.ends_with(script));
-            if is_test_file(&file.path) || in_test_module(file) {
+            if is_test_file(&file.path) || in_test_module(file) || is_fixture(file) {
                 plan.add_test(index, file);
             } else if is_script || among(&file.path.name().to_string_lossy(), MANIFESTS) {
                 shared.push((index, is_script));
@@ -117,7 +133,7 @@ impl Plan {
             self.without_code.push((index, Take::Old));
             return false;
         };
-        let is_same = |one: &str, other: &str| one.split_whitespace().eq(other.split_whitespace());
+        let is_same = |one: &str, other: &str| one.trim() == other.trim();
         let (same_code, same_tests) = (is_same(&old.code, &new.code), is_same(&old.tests, &new.tests));
         // A file that comes or goes with its module cannot keep its tests.
         let is_whole = !same_code && (file.is_created || new.code.is_empty() && new.tests.is_empty());

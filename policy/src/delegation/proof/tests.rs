@@ -120,7 +120,29 @@ fn a_linter_does_not_prove_the_new_tests() {
         verdict(&files, &[("lint && t", &[("lint", ""), ("t", PASS)], lint.2)]),
         Verdict::Inconclusive
     );
+    assert_eq!(verdict(&files[..1], &[("t", &[("t", PASS)], &[("t", PASS)]), lint]), Verdict::Unproved);
     assert_eq!(verdict(&files[..1], &[lint]), Verdict::Proved);
+    let script = ("sh smoke.sh", &[("sh smoke.sh", "")][..], &[("sh smoke.sh", "no")][..]);
+    assert_eq!(verdict(&files, &[("t", &[("t", PASS)], &[("t", PASS)]), script]), Verdict::Proved);
+}
+
+#[test]
+fn new_data_that_only_tests_name_is_theirs() {
+    let files = |code| {
+        [
+            edited("data/x.json", "", "{}"),
+            edited("tests/a.py", "", "open('data/x.json')"),
+            edited("a.py", "a", code),
+        ]
+    };
+    assert_eq!(plan(&files("b"), "t").without_code, [(2, Take::Old)]);
+    assert_eq!(plan(&files("load('x.json')"), "t").without_code, [(0, Take::Old), (2, Take::Old)]);
+}
+
+#[test]
+fn white_space_in_a_rust_string_is_code() {
+    let file = edited("src/a.rs", "const A: &str = \"a  b\";", &format!("const A: &str = \"a b\";\n{TESTS}"));
+    assert_eq!(plan(&[file], "t").without_code.len(), 1);
 }
 
 #[test]

@@ -13,6 +13,10 @@ use crate::judge::steps_of;
 /// The most failing tests that one run's result names.
 const MOST_FAILING: usize = 500;
 
+/// Words of the commands that judge code without running it.
+const LINTERS: &str = "lint* eslint pylint oxlint golangci fmt gofmt format ruff flake8 black isort mypy pyright tsc \
+    typecheck prettier biome clippy vet shellcheck";
+
 /// One request for each check, in order. A list is empty if that run was not made.
 #[derive(Default)]
 pub struct Runs {
@@ -88,23 +92,25 @@ fn verdict_of(
     workspace: &Request,
     without: &Request,
     result: &RunResult,
-    wants_tests: bool,
+    has_tests: bool,
 ) -> Verdict {
     let whole =
         |request: &Request| CheckRun { exit_code: request.exit_code.unwrap_or(1), ..CheckRun::default() };
     let compared =
         compare((without, &whole(without)), (workspace, &whole(workspace)), std::slice::from_ref(check));
     let failed_step = without.checks.iter().position(|run| run.exit_code != 0).unwrap_or_default();
-    let tests_from = |step: usize| workspace.checks.iter().skip(step).map(ran_tests);
+    let is_linter = without
+        .checks
+        .get(failed_step)
+        .is_some_and(|run| !ran_tests(run) && text::any_among(&text::words(&run.command), LINTERS));
+    let stopped_tests = workspace.checks.iter().skip(without.checks.len()).any(ran_tests);
     match compared.comparison {
         _ if without.verdict != crate::Verdict::Ran => Verdict::Inconclusive,
         Comparison::Passes | Comparison::Fixed | Comparison::OldFailure => Verdict::Unproved,
         Comparison::Unknown => Verdict::Inconclusive,
-        Comparison::NewFailure if !wants_tests || tests_from(failed_step).next() == Some(true) => {
-            Verdict::Proved
-        }
-        // A linter that dislikes the old code says nothing about the new tests.
-        Comparison::NewFailure if !tests_from(failed_step).any(|has_tests| has_tests) => Verdict::Unproved,
+        Comparison::NewFailure if !(has_tests && is_linter) => Verdict::Proved,
+        // A linter that dislikes the old code says nothing about the tests.
+        Comparison::NewFailure if !stopped_tests => Verdict::Unproved,
         Comparison::NewFailure if result.only_build_error => Verdict::Proved,
         Comparison::NewFailure => Verdict::Inconclusive,
     }
@@ -124,8 +130,7 @@ impl Proof {
     /// `plan` is an error, with the reason, if the worker's changes could not be taken apart.
     pub fn new(revision: Revision, authority: &Authority, plan: &Result<Plan, String>, runs: &Runs) -> Self {
         let sources = plan.as_ref().map_or(&[][..], |plan| &plan.tests);
-        let wants_tests =
-            !sources.is_empty() && runs.workspace.iter().flat_map(|request| &request.checks).any(ran_tests);
+        let has_tests = runs.workspace.iter().flat_map(|request| &request.checks).any(ran_tests);
         let judge = |(index, (check, request)): (usize, (&String, &Request))| {
             let result = |request| result_of(check, request, &authority.known_failures, false);
             let workspace = result_of(check, request, &authority.known_failures, true);
@@ -133,7 +138,7 @@ impl Proof {
             let verdict = match (workspace.result, runs.without_code.get(index).zip(without_code.as_ref())) {
                 (Ending::Failed | Ending::Unreadable, _) => Verdict::Failed,
                 (Ending::NotRun, _) => Verdict::Inconclusive,
-                (_, Some((without, result))) => verdict_of(check, request, without, result, wants_tests),
+                (_, Some((without, result))) => verdict_of(check, request, without, result, has_tests),
                 (_, None) if plan.as_ref().is_ok_and(|plan| plan.without_code.is_empty()) => {
                     Verdict::Unproved
                 }
@@ -154,12 +159,12 @@ impl Proof {
             failing.filter(|test| !check.workspace.failing.contains(test))
         });
         let expectations = expectations::find(sources, BTreeSet::from_iter(broken));
-        let (verdict, reason) = overall(&checks, plan);
+        let (verdict, reason) = overall(&checks, plan, !expectations.is_empty());
         Self { revision, verdict, reason, checks, expectations }
     }
 }
 
-fn overall(checks: &[CheckProof], plan: &Result<Plan, String>) -> (Verdict, String) {
+fn overall(checks: &[CheckProof], plan: &Result<Plan, String>, has_altered_tests: bool) -> (Verdict, String) {
     let with = |verdict| checks.iter().filter(move |check| check.verdict == verdict);
     if let Some(failed) = with(Verdict::Failed).next() {
         let check = quoted(&failed.check);
@@ -183,8 +188,8 @@ fn overall(checks: &[CheckProof], plan: &Result<Plan, String>) -> (Verdict, Stri
         (Some(_), Some(doubt), _) => (Verdict::Inconclusive, &doubt[..]),
         (Some(_), None, _) if with(Verdict::Proved).all(is_only_build) => (
             Verdict::Proved,
-            "the tests fail without the worker's code, but only on a build or import error: they use the change, \
-             and may assert nothing about it",
+            "the tests fail without the worker's code, but only on a build or import error, which does not show \
+             that they assert anything about it",
         ),
         (Some(_), None, _) => {
             (Verdict::Proved, "the tests fail without the worker's code, so they test the change")
@@ -194,6 +199,9 @@ fn overall(checks: &[CheckProof], plan: &Result<Plan, String>) -> (Verdict, Stri
             Verdict::Inconclusive,
             "the run without the worker's code does not show whether a test fails for its lack",
         ),
+        _ if has_altered_tests => {
+            (Verdict::Unproved, "no test fails without the worker's code, and it altered old expectations")
+        }
         _ if plan.without_code.is_empty() => {
             (Verdict::Unproved, "the checks pass, and the worker changed no code for them to test")
         }

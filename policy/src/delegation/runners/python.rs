@@ -8,10 +8,12 @@ pub(super) fn pytest(lines: &[&str], _truncated: bool) -> Tests {
     let (mut summarized, mut verbose) = (Vec::new(), Vec::new());
     for &line in lines {
         // `SUBFAILED(i=0) a.py::test_a` is one of a test's subtests.
-        let subtest = line
-            .strip_prefix("SUBFAIL")
-            .and_then(|rest| Some(&rest[rest[..rest.find(".py::")?].rfind(' ')? + 1..]));
-        if let Some(rest) = line.strip_prefix("FAILED ").or(line.strip_prefix("ERROR ")).or(subtest) {
+        let subtest = line.strip_prefix("SUBFAIL").and_then(|rest| {
+            let (case, test) = rest.split_at(rest[..rest.find(".py::")?].rfind(' ')? + 1);
+            Some((test, case.trim_start_matches("ED")))
+        });
+        let whole = line.strip_prefix("FAILED ").or(line.strip_prefix("ERROR "));
+        if let Some((rest, case)) = whole.map(|rest| (rest, "")).or(subtest) {
             // A parameter may hold the " - " that starts the message.
             let message = rest.find(" - ").unwrap_or(rest.len());
             let end = if rest[..message].contains('[') {
@@ -21,7 +23,7 @@ pub(super) fn pytest(lines: &[&str], _truncated: bool) -> Tests {
             };
             let file = rest[..end].split("::").next().unwrap_or_default();
             if !rest.starts_with(' ') && (file.ends_with(".py") || (file.len() < end && file.contains('.'))) {
-                summarized.push(rest[..end].to_owned());
+                summarized.push(with_case(rest[..end].to_owned(), case));
             }
         } else if let Some((name, _)) = line.split_once(" FAILED").filter(|(name, _)| name.contains(".py::"))
         {
@@ -47,6 +49,14 @@ pub(super) fn pytest(lines: &[&str], _truncated: bool) -> Tests {
     reconcile(tests)
 }
 
+/// A subtest is named like a test with parameters, since each can fail by itself.
+fn with_case(test: String, case: &str) -> String {
+    match case.trim().trim_matches(['(', ')', '[', ']']) {
+        "" => test,
+        case => format!("{test}[{case}]"),
+    }
+}
+
 /// `test_a (module.Class)` and `test_a (module.Class.test_a)` as `module.Class.test_a`.
 pub(super) fn unittest_name(text: &str) -> Option<String> {
     let (method, rest) = text.split_once(" (")?;
@@ -68,7 +78,10 @@ pub(super) fn unittest(lines: &[&str], _truncated: bool) -> Tests {
     for (index, &line) in lines.iter().enumerate() {
         if let Some(rest) = line.strip_prefix("FAIL: ").or_else(|| line.strip_prefix("ERROR: ")) {
             let under_rule = index > 0 && lines[index - 1].starts_with("=====");
-            tests.failing.extend(unittest_name(rest).filter(|_| under_rule));
+            let case = rest.split_once(')').map_or("", |(_, case)| case);
+            tests
+                .failing
+                .extend(unittest_name(rest).filter(|_| under_rule).map(|name| with_case(name, case)));
         } else if let Some((count, _)) = line.strip_prefix("Ran ").and_then(|rest| rest.split_once(" test")) {
             ran = count.parse::<usize>().ok();
         } else if let Some(ran) = ran.take_if(|_| line.starts_with("OK") || line.starts_with("FAILED (")) {

@@ -280,6 +280,17 @@ fn prose_is_never_rejected() {
         "  - tests/test_a.py: new test",
         "  - tests/test_a.py: new test\n  - e.g. the helper moved too",
     ));
+    let listing = |line: &str| with("tdd_evidence:", &format!("  - {line}\ntdd_evidence:"));
+    for line in ["Node.js/CI config was left alone", "`m.add`: public", "src/b.py: read only, no edits"] {
+        done().accepts(&listing(line));
+    }
+    for line in ["src/b.py: added a private helper", "src/b.py: rewrote it, API unchanged", "`ghost.py`: new"]
+    {
+        done().rejects(&listing(line), "did not change it");
+    }
+    done().rejects(&listing("src/a.py: unchanged"), "it was modified");
+    red().rejects(&with("test_sum passes", "`SUITE` passed"), "GREEN claims a pass");
+    done().rejects(&with("SUITE: 3 passed", "SUITE: ok\n  - mypy src: passed with no issues"), "never ran");
     let partial = with("3 passed", "all of them pass now").replace("completed", "partial");
     done().suite(FAIL).warns(&partial, "is said to pass");
     done().suite(FAIL).accepts(&partial.replace("all of them pass now", "passed, except test_sum"));
