@@ -4,6 +4,7 @@
 
 mod dotenv;
 mod git_tools;
+mod proofs;
 mod repair;
 mod suite;
 

@@ -28,18 +28,21 @@ pub fn counts(run: &Outcome) -> Counts {
     counts
 }
 
+/// Changes whenever a file of the project is written, ignored ones too.
+pub fn fingerprint(fx: &Fixture) -> String {
+    fx.bash("find . -name .git -prune -o -printf '%p %y %m %s %T@ %C@\\n' | sort | cksum").ok().stdout
+}
+
 /// The suite's counts under a new grant, which must leave every file as it was, ignored ones too.
 pub fn gated(fx: &Fixture, package: &Published, role: &str) -> Counts {
-    let fingerprint =
-        || fx.bash("find . -name .git -prune -o -printf '%p %y %m %s %T@ %C@\\n' | sort | cksum").ok().stdout;
-    let before = fingerprint();
+    let before = fingerprint(fx);
     let mut flags = vec!["--role", role];
     if role == "worker" {
         flags.extend(["--surface", package.source, "--check", package.test]);
     }
     let run = unremarked(fx, fx.run_with(&flags, package.test).ok());
     assert!(run.report["changes"].as_array().unwrap().is_empty(), "{run:#?}");
-    assert_eq!(fingerprint(), before, "a {role} changed the tree on {}", fx.tier());
+    assert_eq!(fingerprint(fx), before, "a {role} changed the tree on {}", fx.tier());
     counts(&run)
 }
 

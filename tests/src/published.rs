@@ -17,6 +17,8 @@ pub struct Published {
     /// A source file that the suite covers, and what starts a comment in it.
     pub source: &'static str,
     pub comment: &'static str,
+    /// The files and directories that a worker takes from the next version, if that is fetched too.
+    pub fixed: &'static [&'static str],
 }
 
 impl Published {
@@ -31,6 +33,7 @@ impl Published {
         test: "cargo test --features serde",
         source: "src/eval.rs",
         comment: "//",
+        fixed: &[],
     };
 
     /// An editable install in a virtualenv.
@@ -47,6 +50,7 @@ impl Published {
         test: ".venv/bin/pytest -q",
         source: "src/click/types.py",
         comment: "#",
+        fixed: &[],
     };
 
     /// Its suite runs under a coverage tool. `npm test` would go on to audit, which needs the network.
@@ -65,6 +69,7 @@ impl Published {
         test: "npm run tests-only",
         source: "index.js",
         comment: "//",
+        fixed: &[],
     };
 
     /// The package, installed and committed but never built, with the caller's toolchains on the `PATH`.
@@ -88,5 +93,92 @@ impl Published {
         // With a new home folder, a bare npm would ask the registry for its own latest version.
         fx.set("npm_config_update_notifier", "false");
         fx
+    }
+}
+
+/// Versions that are followed by a bug fix with a test. Each `install` also unpacks the next in `../newer`.
+impl Published {
+    /// Jaro's similarity of two equal characters was 0. The fix and its unit tests are in one file.
+    pub const RUST_FIX: Self = Self {
+        name: "strsim 0.9.2 to 0.9.3",
+        install: r#"unpack() {
+                cargo info --quiet "strsim@$1"
+                crates=("${CARGO_HOME:-$HOME/.cargo}"/registry/cache/*/"strsim-$1.crate")
+                mkdir -p "$2"
+                tar -xzf "${crates[0]}" -C "$2" --strip-components=1 --no-same-owner
+            }
+            unpack 0.9.2 .
+            unpack 0.9.3 ../newer"#,
+        ignored: "/target/\n/Cargo.lock\n",
+        test: "cargo test",
+        source: "src/lib.rs",
+        comment: "//",
+        fixed: &["src/", "Cargo.toml", "CHANGELOG.md", "README.md"],
+    };
+
+    /// Several fixes. The versions have different build backends, so a `.pth` file makes the install editable.
+    pub const PYTHON_FIX: Self = Self {
+        name: "click 8.1.7 to 8.1.8",
+        install: r#"python3 -m venv .venv
+            . .venv/bin/activate
+            pip install flit_core==3.10.1 setuptools==75.6.0 \
+                pytest==8.3.4 iniconfig==2.0.0 packaging==24.2 pluggy==1.5.0
+            unpack() {
+                pip download --no-deps --no-build-isolation --no-binary click --dest .. "click==$1"
+                mkdir -p "$2"
+                tar -xzf "../click-$1.tar.gz" -C "$2" --strip-components=1 --no-same-owner
+            }
+            unpack 8.1.7 .
+            unpack 8.1.8 ../newer
+            sites=(.venv/lib/python*/site-packages)
+            echo "$PWD/src" > "${sites[0]}/click.pth""#,
+        fixed: &["src/click/", "tests/", "pyproject.toml", "CHANGES.rst"],
+        ..Self::PYTHON
+    };
+
+    /// Prototype pollution through `constructor`.
+    pub const NODE_FIX: Self = Self {
+        name: "minimist 1.2.5 to 1.2.6",
+        install: concat!(
+            "cp '",
+            env!("CARGO_MANIFEST_DIR"),
+            r#"'/projects/npm/package{,-lock}.json .
+            npm ci --prefer-offline --ignore-scripts --no-audit --no-fund
+            rm package-lock.json
+            unpack() {
+                npm pack --prefer-offline --pack-destination .. "minimist@$1"
+                mkdir -p "$2"
+                tar -xzf "../minimist-$1.tgz" -C "$2" --strip-components=1 --no-same-owner
+            }
+            unpack 1.2.5 .
+            unpack 1.2.6 ../newer"#
+        ),
+        test: "node_modules/.bin/tape test/*.js",
+        fixed: &["index.js", "test/", "package.json", "readme.markdown"],
+        ..Self::NODE
+    };
+
+    /// The older version, committed. The git tag `newer` names the same tree with the newer version of `fixed`.
+    pub fn before_fix(&self, binary: impl Into<PathBuf>) -> Fixture {
+        let fx = self.fixture(binary);
+        let paths = self.fixed.join(" ");
+        fx.bash(&format!(
+            "git --work-tree=../newer add {paths} && git tag newer $(git write-tree) && git reset -q"
+        ))
+        .ok();
+        fx
+    }
+
+    /// The token of a worker that may change `fixed`, and has the suite as its check.
+    pub fn worker(&self, fx: &Fixture) -> String {
+        let mut flags = vec!["--role", "worker", "--check", self.test];
+        flags.extend(self.fixed.iter().flat_map(|path| ["--surface", path]));
+        fx.grant(&flags)
+    }
+
+    /// Has the worker land the newer version of `paths` through the gate.
+    pub fn land(fx: &Fixture, worker: &str, paths: &[&str]) {
+        let paths = paths.join(" ");
+        fx.run(worker, &format!("git diff HEAD newer -- {paths} | patch -p1")).ok();
     }
 }
