@@ -9,7 +9,7 @@ use crate::timing::{interleave, time};
 use crate::trees::{bare, gated};
 
 /// Lets the last run's tidying end, so that it is not charged to the other side.
-const SETTLE: Duration = Duration::from_millis(300);
+pub const SETTLE: Duration = Duration::from_millis(300);
 
 pub fn incremental(bench: &mut Bench) {
     for package in [Published::RUST, Published::PYTHON, Published::NODE] {

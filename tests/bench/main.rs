@@ -11,6 +11,7 @@ mod hook;
 mod ledger;
 mod network;
 mod peers;
+mod proofs;
 mod request;
 mod scale;
 mod table;
@@ -30,6 +31,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("steady", request::steady),
     ("peers", peers::compare),
     ("builds", builds::incremental),
+    ("prove", proofs::real_fixes),
     ("tree", scale::large_tree),
     ("history", history::search),
     ("stream", scale::stream),
