@@ -39,5 +39,7 @@ fn start_clean() -> io::Result<Channel> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     sys::reset_signals();
     sys::reap_children_automatically(true);
+    // A keeper forks once more to enter its PID namespace, and a container's process 1 may reap nobody.
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     Ok(daemon.into())
 }

@@ -6,8 +6,8 @@
 //! | Process | One per | Holds |
 //! |---|---|---|
 //! | helper | [`Launcher`] | nothing: it forks keepers |
-//! | keeper | [`Sandbox`] | the user, network, IPC and UTS namespaces, and a ready root |
-//! | supervisor | command | the mount and PID namespaces; it is forked ahead of the request |
+//! | keeper | [`Sandbox`] | the user, PID, network, IPC and UTS namespaces, and a ready root |
+//! | supervisor | command | a mount namespace; it is forked ahead of the request, and stays for the command's job |
 
 mod access;
 mod error;
@@ -16,6 +16,7 @@ mod fallback;
 mod files;
 mod heap;
 mod helper;
+mod job;
 mod keeper;
 mod launcher;
 mod lease;
@@ -24,6 +25,7 @@ mod namespaces;
 mod pattern;
 mod privileges;
 mod processes;
+mod running;
 mod sandbox;
 mod sanitize;
 mod seccomp;
@@ -40,7 +42,9 @@ pub use helper::helper_main;
 pub use launcher::Launcher;
 pub use lease::is_lease_refused;
 pub use pattern::expand;
-pub use sandbox::{Running, Sandbox};
+pub use running::Running;
+pub use sandbox::{Sandbox, temporary_dirs};
 pub use spec::{
-    BORROWED, Confinement, EXTRA_FD, Exit, Exposure, Job, Limits, SandboxSpec, View, borrowed_path,
+    BORROWED, Confinement, EXTRA_FD, Exit, Exposure, JobStatus, Limits, Mount, RunSpec, SandboxSpec, View,
+    borrowed_path,
 };

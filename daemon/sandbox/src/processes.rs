@@ -3,7 +3,12 @@
 use std::collections::HashMap;
 use std::{fs, io};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use crate::error::{Context, Result};
+
+/// Also those that were cloned to end with another signal than `SIGCHLD`.
+pub(crate) const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Process {
@@ -29,31 +34,56 @@ impl Process {
     }
 }
 
-pub(crate) fn descendants() -> io::Result<Vec<Process>> {
-    let mut by_parent = HashMap::<i32, Vec<Process>>::new();
-    for entry in fs::read_dir("/proc")? {
-        if let Some(process) = entry?.file_name().to_str().and_then(|name| Process::read(name.parse().ok()?))
-        {
-            by_parent.entry(process.parent).or_default().push(process);
-        }
-    }
-    let mut found = by_parent.remove(&own_pid()).unwrap_or_default();
-    let mut next = 0;
-    while let Some(process) = found.get(next) {
-        found.extend(by_parent.remove(&process.pid).unwrap_or_default());
-        next += 1;
-    }
-    Ok(found)
+pub(crate) fn adopt_orphans() -> Result<()> {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).cannot("adopt orphaned processes")
 }
 
-/// How many descendants there are, if they have a PID namespace to themselves.
+/// All processes, by their parents.
+struct Table(HashMap<i32, Vec<Process>>);
+
+impl Table {
+    fn read() -> io::Result<Self> {
+        let mut by_parent = HashMap::<i32, Vec<Process>>::new();
+        for entry in fs::read_dir("/proc")? {
+            if let Some(process) =
+                entry?.file_name().to_str().and_then(|name| Process::read(name.parse().ok()?))
+            {
+                by_parent.entry(process.parent).or_default().push(process);
+            }
+        }
+        Ok(Self(by_parent))
+    }
+
+    fn take_beneath(&mut self, pid: i32) -> Vec<Process> {
+        let mut found = self.0.remove(&pid).unwrap_or_default();
+        let mut next = 0;
+        while let Some(process) = found.get(next) {
+            found.extend(self.0.remove(&process.pid).unwrap_or_default());
+            next += 1;
+        }
+        found
+    }
+}
+
+pub(crate) fn descendants() -> io::Result<Vec<Process>> {
+    Ok(Table::read()?.take_beneath(own_pid()))
+}
+
+/// This supervisor's descendants, and those of each other one in the sandbox.
+pub(crate) fn trees() -> io::Result<(Vec<Process>, Vec<Vec<Process>>)> {
+    let mut table = Table::read()?;
+    let own = table.take_beneath(own_pid());
+    let supervisors = table.0.remove(&Pid::as_raw(rustix::process::getppid())).unwrap_or_default();
+    Ok((own, supervisors.iter().map(|other| table.take_beneath(other.pid)).collect()))
+}
+
+/// How many processes the sandbox has, if it has a PID namespace.
 pub(crate) fn count_in_namespace() -> Option<usize> {
-    let entries = (own_pid() == 1).then(|| fs::read_dir("/proc").ok())??.flatten();
+    let is_inside = rustix::process::getppid().is_some_and(Pid::is_init);
+    let entries = is_inside.then(|| fs::read_dir("/proc").ok())??.flatten();
     Some(
         entries
-            .filter(|entry| {
-                entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok_and(|pid| pid > 1))
-            })
+            .filter(|entry| entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok()))
             .count(),
     )
 }
@@ -79,7 +109,7 @@ pub(crate) fn is_descendant(pid: i32) -> Option<bool> {
 
 pub(crate) fn kill_descendants() {
     if own_pid() == 1 {
-        // Process 1 is only ever the supervisor in a command's own PID namespace, where "all" is exact.
+        // Process 1 is only ever the keeper in its sandbox's PID namespace, where "all" is exact.
         let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), nix::sys::signal::SIGKILL);
         return;
     }

@@ -1,4 +1,4 @@
-//! The daemon's handles on a grant's keeper and on a running command.
+//! The daemon's handle on a grant's keeper.
 
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -7,12 +7,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Kind, Result};
 use crate::launcher::Launcher;
-use crate::message::{Blueprint, Control, Order, Reply, Task};
+use crate::message::{Blueprint, Order, Reply, Task};
 use crate::namespaces::HostSockets;
-use crate::spec::{Confinement, Exit, Job, SandboxSpec};
+use crate::running::Running;
+use crate::spec::{Confinement, Mount, RunSpec, SandboxSpec};
 use crate::wire::Channel;
 
-/// What the commands of one grant share: a home, temporary folders, caches and loopback.
+/// What the commands of one grant share: a home, temporary folders, caches, process ids and loopback.
 #[derive(Debug)]
 pub struct Sandbox {
     launcher: Launcher,
@@ -32,6 +33,16 @@ struct State {
 struct Spare {
     channel: Channel,
     known_ready: bool,
+}
+
+/// The private temporary directories of a sandbox in `scratch`: the path that each stands for, and where its files are.
+pub fn temporary_dirs(scratch: &Path, tier: Confinement) -> Vec<(PathBuf, PathBuf)> {
+    let count = if tier == Confinement::Landlock { 1 } else { usize::MAX };
+    crate::namespaces::TEMPORARY
+        .iter()
+        .take(count)
+        .map(|(path, name)| (path.into(), scratch.join(name)))
+        .collect()
 }
 
 impl State {
@@ -66,12 +77,19 @@ impl Sandbox {
         self.private(Path::new("/tmp"), "tmp")
     }
 
+    /// Where the files of that folder are.
+    pub fn stored_tmp(&self) -> PathBuf {
+        self.spec().scratch.join("tmp")
+    }
+
     /// The private home and temporary directories: the host's path that each stands for, and where its files are.
     pub fn private_dirs(&self) -> Vec<(PathBuf, PathBuf)> {
         let SandboxSpec { tier, scratch, exposure, .. } = self.spec();
         let home = if *tier == Confinement::Landlock { crate::fallback::HOME } else { "home" };
-        let temporary = crate::namespaces::TEMPORARY.map(|(path, name)| (path.into(), scratch.join(name)));
-        [(exposure.home.clone(), scratch.join(home))].into_iter().chain(temporary).collect()
+        [(exposure.home.clone(), scratch.join(home))]
+            .into_iter()
+            .chain(temporary_dirs(scratch, *tier))
+            .collect()
     }
 
     fn private(&self, mounted_at: &Path, name: &str) -> PathBuf {
@@ -91,8 +109,8 @@ impl Sandbox {
     }
 
     /// Returns once the command is confined and started.
-    pub fn start(&self, job: Job) -> Result<Running> {
-        let Job {
+    pub fn start(&self, spec: RunSpec) -> Result<(Running, Option<Mount>)> {
+        let RunSpec {
             view,
             mount,
             program,
@@ -106,7 +124,8 @@ impl Sandbox {
             configs,
             sockets,
             limits,
-        } = job;
+            may_leave_job,
+        } = spec;
         if let Some(host_sockets) = &self.host_sockets {
             hidden.extend(host_sockets.list()?);
         }
@@ -122,6 +141,7 @@ impl Sandbox {
             configs,
             sockets,
             limits,
+            may_leave_job,
         };
         let descriptors: Vec<_> = stdio.iter().chain(&extra_fd).chain(&mount).map(AsFd::as_fd).collect();
 
@@ -135,7 +155,7 @@ impl Sandbox {
             }
             retries -= 1;
         };
-        Ok(Running { channel, exit: None, mount })
+        Ok((Running::new(channel), mount))
     }
 
     /// The outer error is one after which the command has certainly not started, so it may be tried again.
@@ -143,7 +163,7 @@ impl Sandbox {
         &self,
         task: &Task,
         descriptors: &[BorrowedFd<'_>],
-    ) -> Result<Result<(Channel, Option<OwnedFd>)>> {
+    ) -> Result<Result<(Channel, Option<Mount>)>> {
         let spare = {
             let mut state = self.state();
             state.spare.take().map_or_else(|| state.order_spare(), Ok)?
@@ -154,7 +174,10 @@ impl Sandbox {
         spare.channel.send(task, descriptors)?;
         match spare.channel.reply() {
             Err(error) if error.kind == Kind::Stale => Err(error),
-            started => Ok(started.map(|(_, mut mount)| (spare.channel, mount.pop()))),
+            started => Ok(started.map(|(reply, mut mount)| {
+                let is_reusable = matches!(reply, Reply::Started { is_reusable: true });
+                (spare.channel, mount.pop().map(|top| Mount { top, is_reusable }))
+            })),
         }
     }
 
@@ -185,6 +208,17 @@ impl Sandbox {
         self.socket(&Order::WatchResets)
     }
 
+    /// A TCP socket of that loopback, which does not block and is not connected.
+    pub fn tcp_socket(&self, is_ipv6: bool) -> Result<OwnedFd> {
+        self.socket(&Order::Socket { is_ipv6 })
+    }
+
+    /// Has a running command's overlay look up anew each path that nothing has open.
+    pub fn forget_lookups(&self, mount: BorrowedFd<'_>) -> Result<()> {
+        let state = self.state();
+        state.keeper.send(&Order::ForgetLookups, &[mount]).and_then(|()| state.keeper.reply()).map(drop)
+    }
+
     fn socket(&self, order: &Order) -> Result<OwnedFd> {
         if self.spec().tier == Confinement::Landlock {
             return Err(Error::new("the landlock tier has no network"));
@@ -199,58 +233,5 @@ impl Sandbox {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// A started command. Its descriptor becomes readable when it has ended.
-///
-/// Dropping this kills the command and unmounts its view, so drop it after the reply.
-#[derive(Debug)]
-pub struct Running {
-    channel: Channel,
-    exit: Option<Exit>,
-    mount: Option<OwnedFd>,
-}
-
-impl Running {
-    /// The command's overlay, with all that it has looked up, for a later [`Job::mount`]. `None` before
-    /// Linux 6.15. Closing it may unmount it, which takes a while.
-    pub fn take_mount(&mut self) -> Option<OwnedFd> {
-        self.mount.take()
-    }
-
-    /// Signals the command's process group, as a terminal would.
-    pub fn signal(&self, number: i32) {
-        let _ = self.channel.send(&Control::Signal { number }, &[]);
-    }
-
-    /// Ends every process of the command.
-    pub fn kill(&self) {
-        let _ = self.channel.send(&Control::Kill, &[]);
-    }
-
-    /// Returns when no process of the command is left.
-    pub fn wait(&mut self) -> Result<Exit> {
-        if self.exit.is_none()
-            && let (Reply::Ended { exit }, _) = self.channel.reply()?
-        {
-            self.exit = Some(exit);
-        }
-        self.exit.clone().ok_or_else(|| Error::new("the supervisor reported no exit"))
-    }
-}
-
-impl AsFd for Running {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.channel.as_fd()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if self.exit.is_none() {
-            self.kill();
-            let _ = self.wait();
-        }
     }
 }

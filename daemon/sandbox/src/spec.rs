@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::fd::{OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
-/// The number under which a command finds [`Job::extra_fd`].
+/// The number under which a command finds [`RunSpec::extra_fd`].
 pub const EXTRA_FD: RawFd = 199;
 
 /// The only devices of the host that a command can open.
@@ -76,11 +76,11 @@ pub struct Limits {
 }
 
 #[derive(Debug)]
-pub struct Job {
+pub struct RunSpec {
     pub view: View,
-    /// That overlay, from [`crate::Running::take_mount`]. None of its layers may have changed since.
+    /// That overlay, from a [`Mount`] that is reusable.
     pub mount: Option<OwnedFd>,
-    /// Looked up in the job's `PATH` unless it holds a slash.
+    /// Looked up in its `PATH` unless it holds a slash.
     pub program: OsString,
     /// The whole argument vector, the program's name first.
     pub argv: Vec<OsString>,
@@ -97,6 +97,25 @@ pub struct Job {
     /// Sockets of the host, and where the command finds each. Ignored without namespaces.
     pub sockets: Vec<(PathBuf, PathBuf)>,
     pub limits: Limits,
+    /// Processes that it leaves in the background live on, as a job.
+    pub may_leave_job: bool,
+}
+
+/// The overlay that a command runs on. Closing it may unmount it, which takes a while.
+#[derive(Debug)]
+pub struct Mount {
+    pub top: OwnedFd,
+    /// A later command can attach it too, which needs Linux 6.15.
+    pub is_reusable: bool,
+}
+
+/// What a job consists of at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobStatus {
+    /// As the sandbox's commands see them.
+    pub pids: Vec<i32>,
+    /// The TCP ports that it listens on.
+    pub ports: Vec<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,6 +124,8 @@ pub struct Exit {
     pub code: i32,
     /// Processes were left in the background, and were ended.
     pub stragglers: bool,
+    /// Processes were left in the background, and live on.
+    pub has_job: bool,
     /// The limit that ended the command, in words.
     pub limit: Option<String>,
 }

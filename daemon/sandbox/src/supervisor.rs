@@ -3,63 +3,79 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigSet, Signal as NixSignal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
-use crate::error::{Context, Result};
+use crate::error::Context;
 use crate::fallback::Broker;
 use crate::keeper::Tier;
 use crate::message::{Control, Reply, Task};
-use crate::spec::{Exit, Limits};
+use crate::spec::{Exit, Limits, Mount};
 use crate::watchdog::Watchdog;
 use crate::wire::Channel;
-use crate::{exec, processes, sys};
+use crate::{exec, job, processes, sys};
 
 /// How long processes may outlive the command: the reader in `> >(tee log)` is not a straggler.
 const GRACE: Duration = Duration::from_millis(100);
 const KILL_INTERVAL: Duration = Duration::from_millis(5);
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Started {
     /// Also the id of the command's session and process group.
     pub pid: Pid,
     pub broker: Option<Broker>,
-    /// The overlay, if a later command can attach it too.
-    pub mount: Option<OwnedFd>,
+    pub mount: Option<Mount>,
 }
 
-pub(crate) fn serve<T: Tier>(tier: &T, daemon: &Channel) -> ! {
-    let ready = watch_children().and_then(|children| Ok((children, tier.prepare()?)));
+pub(crate) fn serve<T: Tier>(tier: &T, daemon: &Channel, children: SignalFd) -> ! {
+    // The keeper's group has no id in the PID namespace.
+    let ready = rustix::process::setpgid(None, None)
+        .cannot("start a process group")
+        .and_then(|()| processes::adopt_orphans())
+        .and_then(|()| tier.prepare());
     daemon.report(&ready, &[]);
-    let Ok((children, prepared)) = ready else { sys::exit(0) };
+    let Ok(prepared) = ready else { sys::exit(0) };
     let Ok((task, mut descriptors)) = daemon.receive::<Task>() else { sys::exit(0) };
 
     let mount = descriptors.pop_if(|_| task.is_mounted);
-    let mut started = exec::disarm_folders(&mut descriptors)
+    let started = exec::disarm_folders(&mut descriptors)
         .and_then(|()| tier.launch(prepared, &task, &descriptors, mount));
     drop::<Vec<OwnedFd>>(descriptors);
-    let mount = started.as_mut().ok().and_then(|started| started.mount.take());
-    daemon.report(&started, mount.as_ref().map(AsFd::as_fd).as_slice());
+    let Ok(mut started) = started else {
+        daemon.report(&started, &[]);
+        sys::exit(0)
+    };
+    let mount = started.mount.take();
+    let is_reusable = mount.as_ref().is_some_and(|mount| mount.is_reusable);
+    let _ = daemon
+        .send(&Reply::Started { is_reusable }, mount.as_ref().map(|mount| mount.top.as_fd()).as_slice());
     drop(mount);
-    let Ok(started) = started else { sys::exit(0) };
 
-    let exit = Tree { started, children, status: None }.supervise(daemon, task.limits);
-    let _ = daemon.send(&Reply::Ended { exit }, &[]);
+    let mut tree = Tree { started, children, status: None, limits: task.limits };
+    let mut end = tree.watch(daemon, false);
+    if end == End::Left && task.may_leave_job && !job::is_only_build_servers() {
+        let _ = daemon.send(&Reply::Ended { exit: Exit { has_job: true, ..tree.exit(End::Gone) } }, &[]);
+        end = tree.watch(daemon, true);
+    }
+    tree.kill();
+    let _ = daemon.send(&Reply::Ended { exit: tree.exit(end) }, &[]);
     // Leaving unmounts the view. That can wait until the daemon has answered its caller.
     while daemon.receive::<Control>().is_ok() {}
     sys::exit(0)
 }
 
-/// A descriptor that becomes readable when a child ends.
-fn watch_children() -> Result<SignalFd> {
-    sys::reap_children_automatically(false);
-    let signals = SigSet::from(NixSignal::SIGCHLD);
-    signals
-        .thread_block()
-        .and_then(|()| SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK))
-        .cannot("watch for child processes")
+/// Why a supervisor stops watching.
+#[derive(PartialEq)]
+enum End {
+    /// No process is left.
+    Gone,
+    /// The first process has ended, and others have not.
+    Left,
+    Asked,
+    /// They went past a limit, which this says.
+    Limit(String),
 }
 
 /// The processes of a command. Orphans among them become this process's children.
@@ -68,46 +84,51 @@ struct Tree {
     children: SignalFd,
     /// Of the first process, once it has ended.
     status: Option<WaitStatus>,
+    limits: Limits,
 }
 
 impl Tree {
-    fn supervise(mut self, daemon: &Channel, limits: Limits) -> Exit {
-        let mut watchdog = Watchdog::new(limits);
+    fn watch(&mut self, daemon: &Channel, is_job: bool) -> End {
+        let mut watchdog = Watchdog::new(self.limits, is_job);
         let mut grace_ends = None;
-        let mut limit = None;
-        let mut stragglers = false;
-        let alive = loop {
+        loop {
             let (child_ended, daemon_spoke) =
                 self.sleep(Some(daemon), grace_ends.unwrap_or(watchdog.next_sample()));
             if child_ended && !self.reap() {
-                break false;
+                return End::Gone;
+            } else if child_ended && is_job && job::is_only_build_servers() {
+                return End::Left;
             }
             if daemon_spoke {
                 match daemon.receive() {
                     Ok((Control::Signal { number }, _)) => self.signal(number),
-                    Ok((Control::Kill, _)) | Err(_) => break true,
+                    Ok((Control::Describe, _)) => {
+                        drop(daemon.send(&Reply::Described { status: job::status() }, &[]))
+                    }
+                    Ok((Control::Kill, _)) | Err(_) => return End::Asked,
                 }
             }
-            if self.status.is_some() {
-                stragglers = Instant::now() >= *grace_ends.get_or_insert_with(|| Instant::now() + GRACE);
-            } else {
-                limit = watchdog.exceeded();
+            if self.status.is_some() && !is_job {
+                if Instant::now() >= *grace_ends.get_or_insert_with(|| Instant::now() + GRACE) {
+                    return End::Left;
+                }
+            } else if let Some(limit) = watchdog.exceeded() {
+                return End::Limit(limit);
             }
-            if stragglers || limit.is_some() {
-                break true;
-            }
-        };
-        if alive {
-            self.kill();
         }
+    }
 
+    fn exit(&self, end: End) -> Exit {
         let signal = self.status.and_then(WaitStatus::terminating_signal);
         let code =
             self.status.and_then(WaitStatus::exit_status).unwrap_or(128 + signal.unwrap_or(libc::SIGKILL));
-        if code == 128 + libc::SIGXFSZ && limits.file_mb > 0 {
-            limit = Some(format!("a file grew past the limit of {} MB", limits.file_mb));
-        }
-        Exit { code, stragglers, limit }
+        let (stragglers, file_mb) = (end == End::Left, self.limits.file_mb);
+        let limit = match end {
+            End::Limit(limit) => Some(limit),
+            _ => (code == 128 + libc::SIGXFSZ && file_mb > 0)
+                .then(|| format!("a file grew past the limit of {file_mb} MB")),
+        };
+        Exit { code, stragglers, has_job: false, limit }
     }
 
     /// Waits for an event, and serves the broker's. Says whether a child ended, and whether the daemon spoke.
@@ -135,9 +156,8 @@ impl Tree {
     /// Collects the children that have ended, and says whether any are left.
     fn reap(&mut self) -> bool {
         let _ = self.children.read_signal();
-        let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
         loop {
-            match rustix::process::wait(WaitOptions::NOHANG | any_kind) {
+            match rustix::process::wait(WaitOptions::NOHANG | processes::ANY_CHILD) {
                 Ok(Some((pid, status))) if pid == self.started.pid && self.status.is_none() => {
                     self.status = Some(status);
                 }
@@ -157,7 +177,12 @@ impl Tree {
 
     fn kill(&mut self) {
         self.signal(libc::SIGKILL);
+        let start = Instant::now();
         while self.reap() {
+            if start.elapsed() > KILL_PATIENCE {
+                // They fork faster than they can be listed. The keeper answers this by ending all in the sandbox.
+                sys::exit(1);
+            }
             processes::kill_descendants();
             self.sleep(None, Instant::now() + KILL_INTERVAL);
         }

@@ -18,15 +18,19 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 /// Sampling takes about one part in this many of a core.
 const IDLE_FACTOR: u32 = 50;
+/// A sandbox with this many times the limit of one command, and this many more, has a fork bomb in it.
+const BOMB: (u64, u64) = (2, 256);
 
 pub(crate) struct Watchdog {
     limits: Limits,
+    /// A job shares its limits with all else that the sandbox runs.
+    is_job: bool,
     next_sample: Instant,
 }
 
 impl Watchdog {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, next_sample: Instant::now() + SHORTEST_INTERVAL }
+    pub fn new(limits: Limits, is_job: bool) -> Self {
+        Self { limits, is_job, next_sample: Instant::now() + SHORTEST_INTERVAL }
     }
 
     pub fn next_sample(&self) -> Instant {
@@ -43,30 +47,38 @@ impl Watchdog {
         let verdict = self.sample().unwrap_or_else(|error| {
             Some(format!("its use of memory and processes could not be measured: {error}"))
         });
+        let shortest = if self.is_job { LONGEST_INTERVAL / 2 } else { SHORTEST_INTERVAL };
         let interval =
-            (processor_time().saturating_sub(start) * IDLE_FACTOR).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+            (processor_time().saturating_sub(start) * IDLE_FACTOR).clamp(shortest, LONGEST_INTERVAL);
         self.next_sample = Instant::now() + interval;
         verdict
     }
 
     fn sample(&self) -> io::Result<Option<String>> {
         let Limits { memory_mb, processes: most, .. } = self.limits;
-        let too_many = |count: usize| {
-            (most > 0 && count as u64 > most)
-                .then(|| format!("it ran more than the limit of {most} processes"))
-        };
+        let too_many = || format!("it ran more than the limit of {most} processes");
         // Under a fork bomb the supervisor gets little of the processor, so try the cheap count first.
-        if let Some(verdict) = processes::count_in_namespace().and_then(too_many) {
-            return Ok(Some(verdict));
+        let is_bomb = |count: usize| count as u64 > most.saturating_mul(BOMB.0).saturating_add(BOMB.1);
+        if most > 0 && processes::count_in_namespace().is_some_and(is_bomb) {
+            return Ok(Some(too_many()));
         }
-        let processes = processes::descendants()?;
+        let (own, others) =
+            if self.is_job { processes::trees()? } else { (processes::descendants()?, Vec::new()) };
+        // What all take together, and whether this tree takes the most, and so is the one to go.
+        let measure = |of: fn(&Process) -> u64| {
+            let sum = |tree: &Vec<Process>| tree.iter().map(of).sum::<u64>();
+            let (own, others) = (sum(&own), Vec::from_iter(others.iter().map(sum)));
+            (own + others.iter().sum::<u64>(), others.iter().all(|other| *other <= own))
+        };
+        let is_over = |(total, is_largest): (u64, bool), limit: u64| limit > 0 && total > limit && is_largest;
+        if is_over(measure(|_| 1), most) {
+            return Ok(Some(too_many()));
+        }
         // Resident sizes are cheap but count shared pages many times, so they only raise the suspicion.
-        let over =
-            |measure: fn(&Process) -> u64| processes.iter().map(measure).sum::<u64>() / 1024 > memory_mb;
-        Ok(too_many(processes.len()).or_else(|| {
-            (memory_mb > 0 && over(resident_kb) && over(own_share_kb))
-                .then(|| format!("it used more than the limit of {memory_mb} MB of memory"))
-        }))
+        let memory_kb = memory_mb.saturating_mul(1024);
+        let is_suspect = memory_kb > 0 && measure(resident_kb).0 > memory_kb;
+        Ok((is_suspect && is_over(measure(own_share_kb), memory_kb))
+            .then(|| format!("it used more than the limit of {memory_mb} MB of memory")))
     }
 }
 

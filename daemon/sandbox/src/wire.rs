@@ -39,7 +39,7 @@ macro_rules! wire_integer {
         }
     )*};
 }
-wire_integer!(u8, i32, u32, u64, usize);
+wire_integer!(u8, u16, i32, u32, u64, usize);
 
 macro_rules! wire_bytes {
     ($($name:ty: $bytes:expr, $parse:expr;)*) => {$(

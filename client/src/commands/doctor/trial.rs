@@ -9,7 +9,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use portero_protocol::{Home, short_address};
-use portero_sandbox::{Confinement, Exit, Exposure, Job, Launcher, Limits, Sandbox, SandboxSpec, View};
+use portero_sandbox::{Confinement, Exit, Exposure, Launcher, Limits, RunSpec, Sandbox, SandboxSpec, View};
 use tempfile::TempDir;
 
 use super::attempts::{HOARD_LIMIT_MB, Plan, Results, Targets};
@@ -98,7 +98,7 @@ impl Trial {
         let (mut reader, writer) = io::pipe()?;
         let argv = ["portero", "doctor", "--attempt", &serde_json::to_string(plan)?].map(OsString::from);
         let is_mounted = sandbox.spec().tier == Confinement::Namespaces;
-        let mut running = sandbox.start(Job {
+        let (mut running, _) = sandbox.start(RunSpec {
             mount: None,
             view,
             program: self.exe.clone().into(),
@@ -112,6 +112,7 @@ impl Trial {
             configs: Vec::new(),
             sockets: Vec::new(),
             limits,
+            may_leave_job: false,
         })?;
         let mut output = String::new();
         reader.read_to_string(&mut output)?;

@@ -64,8 +64,7 @@ impl Tier for Fallback {
     }
 
     fn prepare(&self) -> Result<()> {
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
-            .cannot("adopt orphaned processes")
+        Ok(())
     }
 
     fn launch(&self, (): (), task: &Task, descriptors: &[OwnedFd], _: Option<OwnedFd>) -> Result<Started> {

@@ -16,8 +16,9 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 pub(crate) use ids::map_ids;
+pub(crate) use mounts::forget_lookups;
 use nix::sched::CloneFlags;
-use rustix::mount::{MountFlags, MountPropagationFlags};
+use rustix::mount::MountPropagationFlags;
 use rustix::thread::CapabilitySet;
 pub(crate) use sockets::HostSockets;
 
@@ -28,8 +29,8 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::exec::Program;
 use crate::keeper::Tier;
 use crate::message::{Blueprint, Order, Reply, Task};
-use crate::seccomp::{self, Action};
-use crate::spec::View;
+use crate::seccomp::{self, Action, Test};
+use crate::spec::{Mount, View};
 use crate::supervisor::Started;
 use crate::wire::Channel;
 use crate::{files, pattern, privileges, sys, watchdog};
@@ -47,7 +48,7 @@ fn unavailable(error: Error) -> Error {
 
 impl Tier for Namespaces {
     type Prepared = (OpenRoot, Rules);
-    const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWNS.union(CloneFlags::CLONE_NEWPID);
+    const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWNS;
 
     fn set_up(blueprint: Blueprint, daemon: &Channel) -> Result<Self> {
         let capabilities = privileges::capabilities_for(&blueprint.spec.workspace);
@@ -67,6 +68,14 @@ impl Tier for Namespaces {
             // `tar` and `cp -a` fail if root cannot give files away. Owners never land, so pretend.
             filter.always(seccomp::CHOWN_CALLS, Action::Fail(0));
         }
+        // A waiting supervisor that could open no more files would miss some that it has to hide.
+        filter.when(libc::SYS_prlimit64, &[Test::equals(0, 0)], Action::Allow);
+        filter.when(libc::SYS_prlimit64, &Test::is_null(2), Action::Allow);
+        filter.when(
+            libc::SYS_prlimit64,
+            &[Test::equals(1, libc::RLIMIT_NOFILE as i32)],
+            Action::Fail(libc::EPERM),
+        );
         filter.install().cannot("install the seccomp filter")?;
         Ok(Self { blueprint, capabilities, unmappable, root })
     }
@@ -78,12 +87,6 @@ impl Tier for Namespaces {
     }
 
     fn prepare(&self) -> Result<Self::Prepared> {
-        // Read-only, because root may write /proc/sys by its user id alone.
-        let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-        rustix::mount::mount("proc", self.root.path.join("proc"), "proc", flags, None)
-            .cannot("mount /proc in a PID namespace")
-            .map_err(unavailable)?;
-
         let root = self.root.open()?;
         let mut rules = Rules::new(self.blueprint.landlock_abi, false)?;
         rules.allow(&root.top, Right::Read)?;
@@ -139,14 +142,21 @@ impl Tier for Namespaces {
         }
         let program = Program::new(task, descriptors)?;
         let pid = sys::vfork(&|| program.exec()).cannot("start the command")?;
-        Ok(Started { pid, broker: None, mount: view.original })
+        let is_reusable = view.original.is_some();
+        let mount = Mount { top: view.original.unwrap_or(view.top), is_reusable };
+        Ok(Started { pid, broker: None, mount: matches!(task.view, View::Overlay { .. }).then_some(mount) })
     }
 }
 
 /// Under Ubuntu's AppArmor rule a user namespace can be made, but these steps fail in it.
 fn isolate() -> Result<()> {
     let shared = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC;
-    nix::sched::unshare(shared | CloneFlags::CLONE_NEWUTS).cannot("make namespaces in a user namespace")?;
+    nix::sched::unshare(shared | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWPID)
+        .cannot("make namespaces in a user namespace")?;
+    // Only a child enters the PID namespace. As its process 1, the keeper takes every other along when it ends.
+    if sys::fork(CloneFlags::empty()).cannot("enter a PID namespace")?.is_some() {
+        sys::exit(0);
+    }
     rustix::mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
         .cannot("mount in a user namespace")?;
     sys::bring_up_loopback().cannot("bring up a private loopback")?;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::CWD;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
+    FsMountFlags, FsOpenFlags, FsPickFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
     fsconfig_set_flag, fsconfig_set_string,
 };
 
@@ -76,6 +76,12 @@ pub(super) fn overlay(lower: &[OwnedFd], upper: &OwnedFd, work: &OwnedFd) -> io:
         ("volatile", ""),
     ];
     create("overlay", &options, WRITABLE)
+}
+
+/// Reconfiguring a file system, with no change, makes it forget each path that nothing has open.
+pub(crate) fn forget_lookups(mount: &OwnedFd) -> rustix::io::Result<()> {
+    rustix::mount::fspick(mount, "", FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC)
+        .and_then(rustix::mount::fsconfig_reconfigure)
 }
 
 /// Mounts a tmpfs at a path of the daemon's own.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::{AtFlags, Stat};
-use rustix::mount::{FsPickFlags, MountAttrFlags, MountPropagationFlags, UnmountFlags};
+use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::mounts::{self, DEVICE, READ_ONLY, WRITABLE};
 use super::screen::{Blanks, Screen};
@@ -78,6 +78,7 @@ impl Root {
         let mut root = Self { path, mounts: Vec::new(), hidden, configs: Vec::new(), blanks };
 
         mount_kernel_folders(&top).cannot("set up /dev and /sys")?;
+        mount_proc(&top).cannot("mount /proc in a PID namespace").map_err(super::unavailable)?;
         for (path, (kind, source)) in plan(spec) {
             root.add(&top, spec, &path, kind, &source).cannot(format_args!("mount {}", path.display()))?;
         }
@@ -186,13 +187,7 @@ impl Root {
             }
             if mount.kind == Kind::Cache {
                 // An overlay remembers that a file was missing, even after the user has downloaded it.
-                // Reconfiguring it, with no change, makes it forget.
-                let _ = rustix::mount::fspick(
-                    handle,
-                    "",
-                    FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC,
-                )
-                .and_then(rustix::mount::fsconfig_reconfigure);
+                let _ = mounts::forget_lookups(handle);
             }
         }
         Ok(())
@@ -248,9 +243,14 @@ fn layer_over(cache: &Path, scratch: &Path) -> io::Result<OwnedFd> {
     mounts::overlay(&[files::handle(cache)?], &folder("upper")?, &folder("work")?)
 }
 
+/// Read-only, because root may write `/proc/sys` by its user id alone.
+fn mount_proc(top: &OwnedFd) -> io::Result<()> {
+    let proc = mounts::create("proc", &[], READ_ONLY | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
+    mounts::attach(proc, files::make_folder(top, Path::new("/proc"))?)
+}
+
 fn mount_kernel_folders(top: &OwnedFd) -> io::Result<()> {
     let folder = |path: &str| files::make_folder(top.as_fd(), Path::new(path));
-    folder("/proc")?;
     for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
         mounts::bind(device, files::make_mount_point(top, device)?, DEVICE)?;
     }

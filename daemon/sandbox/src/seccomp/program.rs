@@ -26,10 +26,11 @@ pub(crate) enum Action {
     Notify,
 }
 
-/// A test on the low 32 bits of an argument. The kernel ignores the rest of those that are tested here.
+/// A test on 32 bits of an argument: the low ones, as the kernel ignores the rest of an `int`.
 #[derive(Clone, Copy)]
 pub(crate) struct Test {
-    argument: usize,
+    /// Among the arguments' bytes.
+    offset: usize,
     mask: u32,
     value: u32,
 }
@@ -44,7 +45,13 @@ impl Test {
     }
 
     pub fn masked(argument: usize, mask: i32, value: i32) -> Self {
-        Self { argument, mask: mask as u32, value: value as u32 }
+        Self { offset: 8 * argument, mask: mask as u32, value: value as u32 }
+    }
+
+    /// A pointer counts with both of its halves.
+    pub fn is_null(argument: usize) -> [Self; 2] {
+        let low = Self::equals(argument, 0);
+        [low, Self { offset: low.offset + 4, ..low }]
     }
 }
 
@@ -74,7 +81,7 @@ impl Filter {
         self.0.push(instruction(BPF_JMP | BPF_JEQ, call as u32, 0, to_end(tests.len())));
         for (index, test) in tests.iter().enumerate() {
             self.0.extend([
-                load(offset_of!(seccomp_data, args) + 8 * test.argument),
+                load(offset_of!(seccomp_data, args) + test.offset),
                 instruction(BPF_ALU | BPF_AND, test.mask, 0, 0),
                 instruction(BPF_JMP | BPF_JEQ, test.value, 0, to_end(tests.len() - index - 1)),
             ]);

@@ -1,0 +1,93 @@
+//! What a supervisor can tell about the processes that its command left in the background.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+
+use crate::processes::{self, Process};
+use crate::spec::JobStatus;
+
+/// Servers that build tools start unasked, by how their title starts or how one of their arguments ends.
+const BUILD_SERVERS: &[&str] = &[
+    "/nodemode:1",
+    "/nodeReuse:true",
+    "bazel(",
+    "bloop.Server",
+    "buck2d[",
+    "dmypy",
+    "eslint_d",
+    "fsmonitor--daemon",
+    "GradleDaemon",
+    "GradleWorkerMain",
+    "KotlinCompileDaemon",
+    "MavenDaemon",
+    "daemon/server/start.js",
+    "pantsd",
+    "prettierd",
+    "rubocop --server",
+    "sccache",
+    "spring app",
+    "spring server",
+    "VBCSCompiler",
+    "VBCSCompiler.dll",
+    "watchman",
+];
+
+/// Whether nothing but such servers is left. One that lived on would do a later command's work in this view, which
+/// lacks that command's edits.
+pub(crate) fn is_only_build_servers() -> bool {
+    let all = processes::descendants().unwrap_or_default();
+    let mut orphans = all.iter().filter(|process| process.parent == processes::own_pid()).peekable();
+    orphans.peek().is_some()
+        && orphans.all(|process| {
+            fs::read(format!("/proc/{}/cmdline", process.pid)).is_ok_and(|line| is_build_server(&line))
+        })
+}
+
+fn is_build_server(command_line: &[u8]) -> bool {
+    BUILD_SERVERS.iter().map(|name| name.as_bytes()).any(|name| {
+        let mut words = command_line.split(|&byte| byte == 0);
+        command_line.starts_with(name) || words.any(|word| word.ends_with(name) && !word.contains(&b' '))
+    })
+}
+
+pub(crate) fn status() -> JobStatus {
+    let all = processes::descendants().unwrap_or_default();
+    let sockets: HashSet<_> = all.iter().flat_map(socket_inodes).collect();
+    let tables =
+        ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default());
+    let listeners = tables.iter().flat_map(|table| table.lines()).filter_map(listener);
+    let ports: BTreeSet<_> =
+        listeners.filter(|(_, inode)| sockets.contains(inode)).map(|(port, _)| port).collect();
+    JobStatus { pids: all.iter().map(|process| process.pid).collect(), ports: ports.into_iter().collect() }
+}
+
+fn socket_inodes(process: &Process) -> impl Iterator<Item = u64> {
+    fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten().filter_map(|entry| {
+        let target = fs::read_link(entry.ok()?.path()).ok()?;
+        target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+    })
+}
+
+/// The port and the inode in a line of `/proc/net/tcp`, if that socket listens.
+fn listener(line: &str) -> Option<(u16, u64)> {
+    let [_, local, _, "0A", _, _, _, _, _, inode, ..] = Vec::from_iter(line.split_ascii_whitespace())[..]
+    else {
+        return None;
+    };
+    Some((u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?, inode.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_server_is_told_from_a_script_that_mentions_one() {
+        assert!(is_build_server(
+            b"java\0-cp\0x.jar\0org.gradle.launcher.daemon.bootstrap.GradleDaemon\08.5\0"
+        ));
+        assert!(is_build_server(b"bazel(app)\0--add-opens\0"));
+        assert!(!is_build_server(b"bash\0-c\0--\0(npm start) & which sccache\0"));
+        assert!(!is_build_server(b"node\0watchman-demo/server.js\0"));
+    }
+}
