@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
 use portero_policy::RelPath;
+use portero_sandbox::{Mount, Sandbox};
 use portero_store::RequestId;
-use portero_tree::{ChangeSet, PathChange};
+use portero_tree::clock::{self, FileTime};
+use portero_tree::{ChangeSet, PathChange, Scratch};
 
 use super::private::Private;
 use crate::changes::Rules;
@@ -39,6 +41,9 @@ pub trait View: Send + Sync {
     /// Keeps the by-products of the held request `id` after all. Gives those that nothing had outdated.
     fn unpark(&self, id: RequestId, snapshot: &WorkspaceSnapshot) -> io::Result<BTreeSet<RelPath>>;
 
+    /// Keeps the file that `tree` has at `path`, which lies in a by-product.
+    fn put(&self, tree: Scratch, path: &RelPath, snapshot: &WorkspaceSnapshot) -> io::Result<()>;
+
     /// Frees the by-products of the held request `id`.
     fn drop_parked(&self, id: RequestId);
 
@@ -55,9 +60,14 @@ pub trait View: Send + Sync {
 }
 
 /// One command's use of a view. Whatever is not kept goes when the session is dropped.
-pub trait Session {
-    /// Where the command's files are.
+pub trait Session: Send {
+    /// Where the command's files are. [`Session::classify`] may change that.
     fn tree(&self) -> &Path;
+
+    /// When the command last changed `path`, which is among those classed.
+    fn written_at(&self, path: &RelPath) -> FileTime {
+        changed_in(self.tree(), path)
+    }
 
     /// Differs from one session to the next if the workspace changed in between.
     fn revision(&self) -> u64;
@@ -67,8 +77,19 @@ pub trait Session {
     /// The view, and its mount if that is left from an earlier command.
     fn for_sandbox(&self) -> io::Result<(portero_sandbox::View, Option<OwnedFd>)>;
 
-    /// Takes the mount that the command ran on.
-    fn set_mount(&mut self, _mount: Option<OwnedFd>) {}
+    /// Takes the mount that the command runs on.
+    fn set_mount(&mut self, _mount: Option<Mount>) {}
+
+    /// Readable when [`Session::follow`] has work. That has to be called a few times a second all the same.
+    fn wakeup(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Shows the running command what has changed in the workspace, and what the grant has come to keep. After an
+    /// error it must not go on.
+    fn follow(&mut self, sandbox: &Sandbox) -> io::Result<()>;
+
+    /// The command has ended, and processes of it stay at work in the view. From here on, each
+    /// [`Session::classify`] gives what was written since the one before.
+    fn leave_to_job(&mut self);
 
     /// Whether the view, with `elsewhere` more bytes, takes more than `limit`.
     fn exceeds(&self, limit: u64, elsewhere: u64) -> bool;
@@ -76,10 +97,13 @@ pub trait Session {
     /// Reads what the command left. Fails with `FileTooLarge` if that takes the view past `limit` bytes.
     fn classify(&mut self, rules: &Rules<'_>, limit: u64) -> io::Result<ChangeSet>;
 
+    /// Makes the by-products in `found` older than a source that was changed at `edit`.
+    fn backdate(&mut self, found: &ChangeSet, edit: FileTime) -> io::Result<()>;
+
     /// Keeps the by-products, and with `keeps_edits` all else too. `meanwhile` is what changed in the workspace
     /// since `snapshot`. Returns false if an overlapping command has taken the view over.
     fn keep(
-        self: Box<Self>,
+        &mut self,
         found: &ChangeSet,
         keeps_edits: bool,
         meanwhile: &Changed,
@@ -98,4 +122,10 @@ pub struct Losses {
     pub outdated: Vec<RelPath>,
     /// They went with a command whose changes were not kept.
     pub dropped: Vec<RelPath>,
+}
+
+/// The change time of `path` in `tree` or, for a deletion, of the nearest directory above it.
+pub(super) fn changed_in(tree: &Path, path: &RelPath) -> FileTime {
+    let meta = path.ancestors().find_map(|above| tree.join(above).symlink_metadata().ok());
+    meta.map_or(FileTime::MAX, |meta| clock::changed_at(&meta))
 }

@@ -174,7 +174,7 @@ impl Kept {
     }
 }
 
-fn remove_beneath<T>(map: &mut BTreeMap<RelPath, T>, top: &RelPath) {
+pub fn remove_beneath<T>(map: &mut BTreeMap<RelPath, T>, top: &RelPath) {
     let beneath: Vec<_> = map
         .range::<RelPath, _>(top..)
         .map(|(path, _)| path)

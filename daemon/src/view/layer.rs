@@ -15,13 +15,19 @@ use portero_tree::{Root, ScratchDir};
 
 use crate::changes::Classifier;
 
-fn is_whiteout(meta: &Metadata) -> bool {
+pub fn is_whiteout(meta: &Metadata) -> bool {
     meta.file_type().is_char_device() && meta.rdev() == 0
 }
 
-fn is_opaque(folder: &Path) -> bool {
+const OPAQUE: &str = "user.overlay.opaque";
+
+pub fn make_opaque(folder: &Path) -> io::Result<()> {
+    Ok(rustix::fs::lsetxattr(folder, OPAQUE, b"y", rustix::fs::XattrFlags::empty())?)
+}
+
+pub fn is_opaque(folder: &Path) -> bool {
     let mut value = [0; 1];
-    rustix::fs::lgetxattr(folder, "user.overlay.opaque", &mut value[..]).is_ok() && value == *b"y"
+    rustix::fs::lgetxattr(folder, OPAQUE, &mut value[..]).is_ok() && value == *b"y"
 }
 
 /// Shows `classifier` all that `layer` holds. Gives the folders that were made anew.

@@ -1,9 +1,11 @@
 //! What a grant's commands see: the workspace as it is now, without its secrets, plus what the grant keeps.
 
+mod backdate;
 mod copy;
 mod interface;
 mod kept;
 mod layer;
+mod live;
 mod overlay;
 mod private;
 mod tracker;
@@ -16,6 +18,7 @@ use portero_policy::Tier;
 use portero_tree::ScratchDir;
 
 use crate::workspace::Workspace;
+pub use backdate::earliest_edit;
 use copy::CopyView;
 pub use interface::{Session, View};
 use overlay::OverlayView;

@@ -1,6 +1,7 @@
 //! What every kind of view has to track: the workspace's changes, its own paths, and parked by-products.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::{Arc, Weak};
 
 use portero_policy::RelPath;
 use portero_store::RequestId;
@@ -9,6 +10,7 @@ use portero_tree::{ChangeSet, PathChange, Root};
 
 use super::interface::Losses;
 use super::kept::Kept;
+use super::live::{Inbox, Live};
 use crate::workspace::{Changed, Feed, Workspace, WorkspaceSnapshot};
 
 /// The by-products of older held requests than this many are freed, and their approval says so.
@@ -22,6 +24,8 @@ pub struct Tracker<Files> {
     /// Counts the times that the workspace was seen to change.
     pub revision: u64,
     parked: VecDeque<Parked<Files>>,
+    /// Those of the sessions in use.
+    inboxes: Vec<Weak<Inbox>>,
 }
 
 struct Parked<Files> {
@@ -40,7 +44,21 @@ impl<Files> Tracker<Files> {
             losses: Losses::default(),
             revision: 0,
             parked: VecDeque::new(),
+            inboxes: Vec::new(),
         }
+    }
+
+    /// A command gets the view behind `live`, with what is kept now.
+    pub fn start(&mut self, live: &mut Live) {
+        self.inboxes.retain(|inbox| inbox.strong_count() > 0);
+        self.inboxes.push(Arc::downgrade(live.start(self.kept.tops.keys().cloned())));
+    }
+
+    /// The sessions that have to hear of what `sender` keeps.
+    pub fn inboxes(&self, sender: Option<&Live>) -> Vec<Arc<Inbox>> {
+        let is_senders =
+            |inbox: &Arc<Inbox>| sender.and_then(Live::inbox).is_some_and(|own| Arc::ptr_eq(own, inbox));
+        self.inboxes.iter().filter_map(Weak::upgrade).filter(|inbox| !is_senders(inbox)).collect()
     }
 
     /// Forgets the kept paths that the workspace has changed up to `time`, and gives them. `None` if the

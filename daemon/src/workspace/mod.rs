@@ -1,5 +1,6 @@
 //! A real workspace: its secrets, what changes in it, and what git makes of its paths.
 
+mod feed;
 mod followed;
 mod git_layer;
 mod index;
@@ -24,6 +25,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::error::{Context, Error, Result};
 use crate::git::{self, Histories, Ignores, Progress};
+pub use feed::Feed;
+use feed::Feeds;
 use followed::Inputs;
 use index::Index;
 pub use index::{carries, example_of, is_secret_file};
@@ -37,7 +40,7 @@ use watch::Watch;
 pub struct Workspace {
     pub root: PathBuf,
     state: Mutex<Option<State>>,
-    feeds: Mutex<Vec<Weak<Mutex<Changed>>>>,
+    feeds: Feeds,
     pub git_cache: git::Cache,
     repositories: Mutex<Repositories>,
     /// Of the search of a history, while one runs.
@@ -54,7 +57,9 @@ pub struct Workspace {
 
 /// What is known once the tree has been scanned.
 struct State {
+    /// Those of the latest request.
     policy: Arc<Policy>,
+    git: git::Environment,
     index: Index,
     watch: Option<Watch>,
     mounts: Mounts,
@@ -83,28 +88,13 @@ pub struct WorkspaceSnapshot {
     pub exact_time: FileTime,
 }
 
-/// Collects what changes in the workspace, for as long as it lives.
-pub struct Feed(Arc<Mutex<Changed>>);
-
-impl Feed {
-    /// What the workspace has learned since the last call.
-    pub fn take(&self) -> Changed {
-        std::mem::take(&mut lock(&self.0))
-    }
-
-    /// Puts back what could not be dealt with.
-    pub fn add(&self, changed: &Changed) {
-        lock(&self.0).add(changed);
-    }
-}
-
 impl Workspace {
     /// Reads nothing yet.
     pub fn new(root: PathBuf) -> Arc<Self> {
         Arc::new(Self {
             root,
             state: Mutex::default(),
-            feeds: Mutex::default(),
+            feeds: Feeds::default(),
             git_cache: git::Cache::default(),
             repositories: Mutex::default(),
             progress: Progress::default(),
@@ -135,12 +125,13 @@ impl Workspace {
         let identity = (meta.dev(), meta.ino());
         let mut state = lock(&self.state);
         let mut anew = state.is_none();
-        let state = state.get_or_insert_with(|| self.start(policy));
+        let state = state.get_or_insert_with(|| self.start(policy, git));
         anew |= state.mounts.have_changed(&self.root)
             || state.identity != identity
             || state.policy.secrets().hash() != policy.secrets().hash()
             || state.policy.settings().paths != policy.settings().paths;
         state.policy = policy.clone();
+        state.git.clone_from(git);
         if let Some(watch) = state.watch.as_mut().filter(|_| anew) {
             state.mounts.inside.iter().chain([&self.root]).for_each(|dir| watch.require_local(dir));
         }
@@ -171,6 +162,11 @@ impl Workspace {
             time,
             exact_time,
         })
+    }
+
+    /// What the latest request gave to [`Workspace::refresh`], for one who has to call that between requests.
+    pub fn latest_settings(&self) -> Option<(Arc<Policy>, git::Environment)> {
+        lock(&self.state).as_ref().map(|state| (state.policy.clone(), state.git.clone()))
     }
 
     /// `secrets` with the private git directories, as they are now. The first call searches each history, and
@@ -238,13 +234,14 @@ impl Workspace {
         if changed.unknown || changed.paths.iter().any(|path| path.name() == ".gitignore") {
             self.ignore_revision.fetch_add(1, Ordering::Relaxed);
         }
-        lock(&self.feeds).retain(|feed| feed.upgrade().inspect(|feed| lock(feed).add(changed)).is_some());
+        self.feeds.notify(changed);
     }
 
-    fn start(self: &Arc<Self>, policy: &Arc<Policy>) -> State {
+    fn start(self: &Arc<Self>, policy: &Arc<Policy>, git: &git::Environment) -> State {
         let watch = Watch::new();
         State {
             policy: policy.clone(),
+            git: git.clone(),
             index: Index::default(),
             _listener: watch
                 .as_ref()
@@ -258,11 +255,7 @@ impl Workspace {
     }
 
     pub fn subscribe(&self) -> Feed {
-        let feed = Arc::default();
-        let mut feeds = lock(&self.feeds);
-        feeds.retain(|feed| feed.strong_count() > 0);
-        feeds.push(Arc::downgrade(&feed));
-        Feed(feed)
+        self.feeds.subscribe()
     }
 
     pub fn ignores<'a>(&'a self, policy: &'a Policy, git: &'a git::Environment) -> Ignores<'a> {
@@ -294,7 +287,7 @@ impl Workspace {
     }
 }
 
-/// Reads events in batches while no request does, so that a build does not overflow the queue.
+/// Reads events in batches while no request does, for running commands and so that a build does not overflow the queue.
 fn listen(workspace: Weak<Workspace>, events: Arc<OwnedFd>) -> io::Result<io::PipeWriter> {
     let (stop, keep) = io::pipe()?;
     thread::Builder::new().name("watch".into()).spawn(move || {
@@ -304,11 +297,12 @@ fn listen(workspace: Weak<Workspace>, events: Arc<OwnedFd>) -> io::Result<io::Pi
             if !watched[1].revents().is_empty() {
                 return;
             }
-            thread::sleep(Duration::from_millis(100));
             let Some(workspace) = workspace.upgrade() else { return };
             if let Some(state) = lock(&workspace.state).as_mut() {
                 workspace.catch_up(state, false);
             }
+            drop(workspace);
+            thread::sleep(Duration::from_millis(20));
         }
     })?;
     Ok(keep)

@@ -22,6 +22,8 @@ pub struct Changed {
     pub paths: BTreeSet<RelPath>,
     /// Folders of which only the mode or the owner may differ.
     pub folders: BTreeSet<RelPath>,
+    /// The members of `paths` at which a directory was removed, moved away or replaced.
+    pub lost_dirs: BTreeSet<RelPath>,
     /// Events were lost, so only the files' own times can tell.
     pub unknown: bool,
 }
@@ -41,6 +43,7 @@ impl Changed {
         } else {
             self.paths.extend(more.paths.iter().cloned());
             self.folders.extend(more.folders.iter().cloned());
+            self.lost_dirs.extend(more.lost_dirs.iter().cloned());
         }
     }
 
@@ -151,6 +154,9 @@ impl Watch {
             } else if name.is_some() {
                 if flags.contains(ReadFlags::ISDIR | ReadFlags::MOVED_FROM) {
                     moved_away.insert(path.clone());
+                }
+                if flags.contains(ReadFlags::ISDIR) && !flags.contains(ReadFlags::CREATE) {
+                    changed.lost_dirs.insert(path.clone());
                 }
                 changed.paths.insert(path);
             }

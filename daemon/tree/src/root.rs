@@ -25,6 +25,12 @@ pub struct Located {
     pub path: PathBuf,
 }
 
+impl From<OwnedFd> for Root {
+    fn from(dir: OwnedFd) -> Self {
+        Self(dir)
+    }
+}
+
 impl Root {
     pub fn open(top: &Path) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(top, HANDLE, Mode::empty())?))

@@ -57,6 +57,10 @@ pub struct Touch {
 }
 
 impl Touch {
+    pub fn deletion(path: RelPath) -> Self {
+        Self { path, meta: None, is_new: false, base: 0 }
+    }
+
     /// Whether the workspace's file is another version than the copy had. An edit through a name outside the
     /// workspace raises no event, so the copy can miss it.
     pub fn was_outdated(&self, workspace: &Root) -> bool {
@@ -102,6 +106,28 @@ impl Mirror {
     /// Has the next `sync` compare everything.
     pub fn reset(&self) {
         self.feed.add(&Changed::unknown());
+    }
+
+    /// What has changed since the last `sync` began.
+    pub fn pending(&self) -> Changed {
+        let changed = self.feed.take();
+        self.feed.add(&changed);
+        changed
+    }
+
+    /// Whether `now` is not what the last look found at `path`.
+    pub fn differs(&self, path: &Path, now: Option<&Metadata>) -> bool {
+        let mut names = path.iter();
+        let first = names.next().and_then(|name| self.entries.get(name));
+        let entry = names.fold(first, |entry, name| entry?.children.as_ref()?.get(name));
+        entry.map(|entry| entry.own) != now.map(stamp)
+    }
+
+    /// Takes `now` for what the last look found at `path`.
+    pub fn restamp(&mut self, path: &Path, now: &Metadata) {
+        if let Some(entry) = find(&mut self.entries, path) {
+            entry.own = stamp(now);
+        }
     }
 
     /// Makes the copy equal the workspace without its secrets, except where `kept` holds.
@@ -163,19 +189,19 @@ impl Mirror {
     pub fn adopt(&mut self, other: &Path, kept: &Kept, since: FileTime) -> io::Result<BTreeSet<RelPath>> {
         let dir = self.dir.clone();
         let relocation = self.in_place.then_some(Relocation { workspace: other, copy: &dir });
-        let mut unfinished = BTreeSet::new();
+        let (source, mut unfinished) = (Root::open(other)?, BTreeSet::new());
         for top in kept.tops.keys() {
             let Some(_unlocked) = make_parents(&self.dir, other, top)? else { continue };
             self.scratch.discard(&self.dir.join(top))?;
             let mut dirs = Vec::new();
             // A command is at work there, so a file may be gone by the time it is copied.
-            let _ = walk(&other.join(top), |rest, _, meta| {
-                let path = top.descendant(rest);
-                let (original, twin) = (other.join(&path), dir.join(&path));
+            let Ok(found) = source.locate(top) else { continue };
+            let _ = walk(&found.path, |rest, original, meta| {
+                let twin = dir.join(top.descendant(rest));
                 if meta.is_dir() {
                     dirs.extend(fs::create_dir(&twin).map(|()| (twin, meta.clone())));
                 } else {
-                    let _ = copy_entry(&original, &twin, meta, relocation.as_ref());
+                    let _ = copy_entry(original, &twin, meta, relocation.as_ref());
                 }
                 Ok(Next::Enter)
             });
@@ -202,7 +228,8 @@ impl Mirror {
     pub fn touched(&mut self, unlocked: &mut Unlocked) -> io::Result<Vec<Touch>> {
         let mut touched = Vec::new();
         unlocked.add(&self.dir, &self.dir.metadata()?)?;
-        compare(&self.dir, &RelPath::default(), &mut self.entries, unlocked, &mut touched)?;
+        let top = (&*self.dir, &Root::open(&self.dir)?);
+        compare(top, &RelPath::default(), &mut self.entries, unlocked, &mut touched)?;
         if !touched.is_empty() {
             clock::next_tick();
         }
@@ -216,18 +243,26 @@ fn find<'a>(entries: &'a mut Stamps, path: &Path) -> Option<&'a mut FileStamps> 
     names.fold(first, |entry, name| entry?.children.as_mut()?.get_mut(name))
 }
 
+/// A job may be at work in the copy, so directories are opened without following a symlink.
 fn compare(
-    top: &Path,
+    top @ (dir, root): (&Path, &Root),
     folder: &RelPath,
     entries: &mut Stamps,
     unlocked: &mut Unlocked,
     touched: &mut Vec<Touch>,
 ) -> io::Result<()> {
-    let full = top.join(folder);
+    let full = dir.join(folder);
     let mut listed = 0;
-    for found in fs::read_dir(&full)? {
+    let listing = match root.subdir(folder).and_then(|open| fs::read_dir(open.path())) {
+        Err(error) if disk::is_absent(&error) => return Ok(()),
+        other => other?,
+    };
+    for found in listing {
         let found = found?;
-        let (name, meta) = (found.file_name(), found.metadata()?);
+        let (name, meta) = match found.metadata() {
+            Err(error) if disk::is_absent(&error) => continue,
+            other => (found.file_name(), other?),
+        };
         listed += 1;
         let entry = match entries.get_mut(name.as_os_str()) {
             Some(entry) => entry,
@@ -241,10 +276,10 @@ fn compare(
                 base: std::mem::take(&mut entry.base),
             });
             (entry.source, entry.own) = (0, stamp(&meta));
-            unlocked.add(&found.path(), &meta)?;
+            unlocked.add(&full.join(&name), &meta)?;
         }
         if meta.is_dir() {
-            unlocked.add(&found.path(), &meta)?;
+            unlocked.add(&full.join(&name), &meta)?;
             compare(top, &folder.child(&name), entry.children.get_or_insert_default(), unlocked, touched)?;
         } else {
             entry.children = None;

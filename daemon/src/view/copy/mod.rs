@@ -13,10 +13,11 @@ use portero_policy::RelPath;
 use portero_store::RequestId;
 use portero_tree::clock::{self, FileTime};
 use portero_tree::disk::{self, Unlocked};
-use portero_tree::{PathChange, Scratch, ScratchDir, lock};
+use portero_tree::{ChangeSet, PathChange, Root, Scratch, ScratchDir, lock};
 
 use super::interface::{Session, View};
 use super::kept::Kept;
+use super::live::{Live, Parcel};
 use super::private::Private;
 use super::tracker::Tracker;
 use crate::workspace::{Secrets, Workspace, WorkspaceSnapshot};
@@ -38,14 +39,16 @@ struct State {
     idle: Vec<Mirror>,
     /// The paths to bring into the current copy again.
     redo: BTreeSet<RelPath>,
+    /// Kept files that the current copy does not have yet.
+    arrivals: Vec<Arc<Parcel>>,
 }
 
 /// The copy that has what is kept, in use or not.
 struct Current {
     holder: Arc<Scratch>,
     dir: PathBuf,
-    /// When its latest command got it.
-    since: FileTime,
+    /// When its latest command got it. `None` if that has ended, and left it to a job.
+    since: Option<FileTime>,
 }
 
 /// Paths that were moved out of a copy. The file of each is named by its index, and absent for a deletion.
@@ -61,6 +64,7 @@ impl CopyView {
             current: None,
             idle: Vec::new(),
             redo: BTreeSet::new(),
+            arrivals: Vec::new(),
         }
         .into();
         Self { workspace: workspace.clone(), scratch: scratch.clone(), in_place, state }
@@ -68,9 +72,20 @@ impl CopyView {
 
     /// The current copy or, while a command uses that, another that takes its place.
     fn check_out(&self, state: &mut State, secrets: &Arc<Secrets>) -> io::Result<Mirror> {
-        let copy = self.bring_up_to_date(state, secrets).inspect_err(|_| state.lose_copy())?;
-        state.current =
-            Some(Current { holder: copy.holder.clone(), dir: copy.dir.clone(), since: clock::file_time() });
+        let ready = self.bring_up_to_date(state, secrets).and_then(|copy| self.unpack_arrivals(state, copy));
+        let copy = ready.inspect_err(|_| state.lose_copy())?;
+        let since = Some(clock::file_time());
+        state.current = Some(Current { holder: copy.holder.clone(), dir: copy.dir.clone(), since });
+        Ok(copy)
+    }
+
+    fn unpack_arrivals(&self, state: &mut State, mut copy: Mirror) -> io::Result<Mirror> {
+        if !state.arrivals.is_empty() {
+            for parcel in mem::take(&mut state.arrivals) {
+                parcel.unpack(&copy.dir, &self.scratch, |path| state.tracker.kept.holds(path))?;
+            }
+            copy.touched(&mut Unlocked::default())?;
+        }
         Ok(copy)
     }
 
@@ -88,7 +103,7 @@ impl CopyView {
         copy.sync(secrets, &Kept::default(), BTreeSet::new())?;
         if let Some(busy) = &state.current {
             // What the running command has touched may be half written, or never land.
-            let unfinished = copy.adopt(&busy.dir, &tracker.kept, busy.since)?;
+            let unfinished = copy.adopt(&busy.dir, &tracker.kept, busy.since.unwrap_or(FileTime::MAX))?;
             unfinished.iter().for_each(|top| tracker.kept.forget(top));
             tracker.losses.dropped.extend(unfinished.iter().cloned());
             copy.sync(secrets, &tracker.kept, unfinished)?;
@@ -104,6 +119,12 @@ fn is_current(current: &Option<Current>, copy: &Mirror) -> bool {
 impl State {
     fn catch_up(&mut self, snapshot: &WorkspaceSnapshot) {
         self.redo.extend(self.tracker.catch_up(&snapshot.root, snapshot.time).unwrap_or_default());
+    }
+
+    /// Taking the current copy from a running command would cost that command its own by-products.
+    fn is_current_free(&self) -> bool {
+        self.idle.iter().any(|copy| is_current(&self.current, copy))
+            || self.current.as_ref().is_some_and(|current| current.since.is_none())
     }
 
     /// Starts over after an error has left the current copy in a state that nobody knows.
@@ -122,12 +143,19 @@ impl View for CopyView {
         let mut state = lock(&self.state);
         state.catch_up(snapshot);
         let copy = self.check_out(&mut state, secrets)?;
-        Ok(Box::new(CopySession::new(self.clone(), copy, &mut state)))
+        let mut live = Live::new(&self.workspace, snapshot, secrets);
+        live.add_changes(copy.pending());
+        state.tracker.start(&mut live);
+        Ok(Box::new(CopySession::new(self.clone(), copy, live, &mut state)))
     }
 
     fn private(&self, snapshot: &WorkspaceSnapshot) -> io::Result<Option<Private>> {
         let mut state = lock(&self.state);
         state.catch_up(snapshot);
+        if !state.arrivals.is_empty() && state.is_current_free() {
+            let copy = self.check_out(&mut state, &snapshot.secrets)?;
+            state.idle.push(copy);
+        }
         Ok(state
             .current
             .as_ref()
@@ -155,9 +183,8 @@ impl View for CopyView {
     fn unpark(&self, id: RequestId, snapshot: &WorkspaceSnapshot) -> io::Result<BTreeSet<RelPath>> {
         let mut state = lock(&self.state);
         state.catch_up(snapshot);
-        // Taking the copy from a running command would cost that command its own by-products.
-        let is_idle = state.idle.iter().any(|copy| is_current(&state.current, copy));
-        let Some((files, found)) = state.tracker.unpark(id, &snapshot.root).filter(|_| is_idle) else {
+        let is_free = state.is_current_free();
+        let Some((files, found)) = state.tracker.unpark(id, &snapshot.root).filter(|_| is_free) else {
             return Ok(BTreeSet::new());
         };
         let mut copy = self.check_out(&mut state, &snapshot.secrets)?;
@@ -176,6 +203,21 @@ impl View for CopyView {
         state.tracker.kept.add(&found, false, &snapshot.root);
         state.idle.push(copy);
         Ok(found.private)
+    }
+
+    fn put(&self, tree: Scratch, path: &RelPath, snapshot: &WorkspaceSnapshot) -> io::Result<()> {
+        let mut parcel = Parcel::new(&self.scratch)?;
+        parcel.add(&Root::open(&tree)?, path, true)?;
+        let (parcel, mut state) = (Arc::new(parcel), lock(&self.state));
+        let top = state.tracker.kept.top_of(path).unwrap_or_else(|| path.clone());
+        state.tracker.kept.add(
+            &ChangeSet { private: [top].into(), ..ChangeSet::default() },
+            false,
+            &snapshot.root,
+        );
+        state.tracker.inboxes(None).iter().for_each(|inbox| inbox.deliver(&parcel));
+        state.arrivals.push(parcel);
+        Ok(())
     }
 
     fn drop_parked(&self, id: RequestId) {

@@ -2,23 +2,26 @@
 
 use std::collections::BTreeSet;
 use std::fs::Metadata;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io, mem};
 
 use portero_policy::RelPath;
+use portero_sandbox::Sandbox;
 use portero_store::RequestId;
 use portero_tree::clock::{self, FileTime};
 use portero_tree::disk::Unlocked;
-use portero_tree::{ChangeSet, disk_usage, lock};
+use portero_tree::{ChangeSet, Root, disk_usage, lock};
 
 use super::mirror::{Mirror, Touch};
 use super::{CopyView, ParkedFiles, State, is_current};
 use crate::changes::{Classifier, Rules};
+use crate::view::backdate::backdate;
 use crate::view::interface::{Losses, Session};
 use crate::view::kept::Kept;
+use crate::view::live::{Live, Mark, Parcel, Target, ToolCaches};
 use crate::workspace::{Changed, WorkspaceSnapshot};
 
 pub struct CopySession {
@@ -26,6 +29,7 @@ pub struct CopySession {
     /// `None` once it has been given back.
     copy: Option<Mirror>,
     tree: PathBuf,
+    live: Live,
     /// `None` until the copy has been compared.
     touched: Option<Vec<Touch>>,
     losses: Losses,
@@ -35,9 +39,10 @@ pub struct CopySession {
 }
 
 impl CopySession {
-    pub(super) fn new(view: Arc<CopyView>, copy: Mirror, state: &mut State) -> Self {
+    pub(super) fn new(view: Arc<CopyView>, copy: Mirror, live: Live, state: &mut State) -> Self {
         Self {
             view,
+            live,
             tree: copy.dir.clone(),
             copy: Some(copy),
             touched: None,
@@ -53,6 +58,40 @@ impl CopySession {
         lock(&self.view.state).tracker.kept.would_exceed(more, limit, &self.tree, is_replaced)
     }
 
+    /// What the command has done since the last look.
+    fn compare(&mut self) -> io::Result<Vec<Touch>> {
+        let Some(copy) = &mut self.copy else { return Ok(Vec::new()) };
+        let (mut touched, marks) = (copy.touched(&mut self.unlocked)?, &mut self.live.marks);
+        touched.retain(|touch| !marks.account_for(&touch.path, touch.meta.as_ref()));
+        let mut vanished = BTreeSet::from_iter(marks.vanished(&Root::open(&self.tree)?));
+        touched.iter().for_each(|touch| _ = vanished.remove(&touch.path));
+        touched.extend(vanished.into_iter().map(Touch::deletion));
+        for touch in touched.iter().filter(|_| self.live.is_job) {
+            marks.0.insert(touch.path.clone(), Mark::by_command(touch.meta.as_ref(), false));
+        }
+        Ok(touched)
+    }
+
+    /// Passes the files that have just been kept on to the other sessions and, with `is_behind`, to the current copy.
+    fn send(&self, kept: &[Touch], state: &mut State, is_behind: bool) -> io::Result<()> {
+        let inboxes = state.tracker.inboxes(Some(&self.live));
+        if kept.is_empty() || inboxes.is_empty() && !is_behind {
+            return Ok(());
+        }
+        let (mut parcel, tree) = (Parcel::new(&self.view.scratch)?, Root::open(&self.tree)?);
+        let mut caches = ToolCaches::default();
+        for touch in kept.iter().filter(|touch| is_behind || !caches.hold(&tree, &touch.path)) {
+            match touch.meta {
+                Some(_) => parcel.add(&tree, &touch.path, false)?,
+                None => parcel.removed.push(touch.path.clone()),
+            }
+        }
+        let parcel = Arc::new(parcel);
+        inboxes.iter().for_each(|inbox| inbox.deliver(&parcel));
+        state.arrivals.extend(is_behind.then_some(parcel));
+        Ok(())
+    }
+
     /// Gives the copy back. A by-product that was half rebuilt goes whole; one that only gained files loses
     /// just those.
     fn clean_up(&mut self, state: &mut State, touched: io::Result<Vec<Touch>>) {
@@ -60,6 +99,7 @@ impl CopySession {
         self.unlocked = Unlocked::default();
         match touched {
             Ok(touched) if is_current(&state.current, &copy) => {
+                state.redo.extend(mem::take(&mut self.live.marks.0).into_keys());
                 let has_additions = touched.iter().any(|touch| is_addition(touch, &state.tracker.kept));
                 for touch in touched {
                     if is_addition(&touch, &state.tracker.kept) && copy.take_back(&touch.path).is_ok() {
@@ -126,12 +166,28 @@ impl Session for CopySession {
         Ok((portero_sandbox::View::Copy { dir: self.tree.clone(), top }, None))
     }
 
+    fn wakeup(&self) -> Option<BorrowedFd<'_>> {
+        self.live.wakeup()
+    }
+
+    fn follow(&mut self, _: &Sandbox) -> io::Result<()> {
+        let Some(copy) = &self.copy else { return Ok(()) };
+        let (tree, has_touched) =
+            (&Root::open(&self.tree)?, &|path: &RelPath, now: Option<&_>| copy.differs(path, now));
+        self.live.follow(&Target { view: tree, store: tree, is_overlay: false, has_touched }, &|| Ok(()))
+    }
+
+    fn leave_to_job(&mut self) {
+        self.live.is_job = true;
+    }
+
     fn exceeds(&self, limit: u64, elsewhere: u64) -> bool {
-        self.would_exceed(disk_usage(&self.tree, self.since) + elsewhere, limit)
+        let written = disk_usage(&self.tree, self.since).saturating_sub(self.live.marks.pushed_bytes());
+        self.would_exceed(written + elsewhere, limit)
     }
 
     fn classify(&mut self, rules: &Rules<'_>, limit: u64) -> io::Result<ChangeSet> {
-        self.touched = self.copy.as_mut().map(|copy| copy.touched(&mut self.unlocked)).transpose()?;
+        self.touched = Some(self.compare()?);
         let touched = self.touched.as_deref().unwrap_or_default();
         let written =
             touched.iter().filter_map(|touch| touch.meta.as_ref()).map(|meta| meta.blocks() * 512).sum();
@@ -155,8 +211,27 @@ impl Session for CopySession {
         Ok(found)
     }
 
+    fn backdate(&mut self, found: &ChangeSet, edit: FileTime) -> io::Result<()> {
+        let (Some(copy), Some(touched)) = (&mut self.copy, &self.touched) else { return Ok(()) };
+        let outputs =
+            touched.iter().filter(|touch| touch.path.ancestors().any(|top| found.private.contains(top)));
+        let outputs = outputs.filter_map(|touch| {
+            Some((clock::modified_at(touch.meta.as_ref().filter(|meta| meta.is_file())?), touch.path.clone()))
+        });
+        let tree = Root::open(&self.tree)?;
+        for (time, path) in backdate(&tree, outputs.collect(), edit)? {
+            self.live.marks.note_backdated(&path, time);
+            if let Some((_, now)) = tree.lstat(&path)?.filter(|(_, now)| clock::modified_at(now) == time) {
+                copy.restamp(&path, &now);
+            }
+        }
+        // From here on, a write gives a file another stamp.
+        clock::next_tick();
+        Ok(())
+    }
+
     fn keep(
-        mut self: Box<Self>,
+        &mut self,
         found: &ChangeSet,
         keeps_edits: bool,
         meanwhile: &Changed,
@@ -166,13 +241,21 @@ impl Session for CopySession {
         let mut state = lock(&view.state);
         state.tracker.replay(meanwhile, snapshot.time);
         let is_ours = self.copy.as_ref().is_some_and(|copy| is_current(&state.current, copy));
-        if is_ours {
-            state.tracker.kept.add(found, keeps_edits, &snapshot.root);
+        let is_kept = is_ours || self.live.is_job;
+        if is_kept {
+            self.live.add_private(&state.tracker.kept.add(found, keeps_edits, &snapshot.root));
         }
-        let mut touched = self.touched.take().unwrap_or_default();
-        touched.retain(|touch| !state.tracker.kept.holds(&touch.path));
-        self.clean_up(&mut state, Ok(touched));
-        Ok(is_ours)
+        let touched = self.touched.take().unwrap_or_default();
+        let (kept, rest): (Vec<_>, _) =
+            touched.into_iter().partition(|touch| state.tracker.kept.holds(&touch.path));
+        let sent = if is_kept { self.send(&kept, &mut state, !is_ours) } else { Ok(()) };
+        if !self.live.is_job {
+            self.clean_up(&mut state, Ok(rest));
+        } else if let Some(current) = state.current.as_mut().filter(|_| is_ours) {
+            current.since = None;
+        }
+        self.unlocked = Unlocked::default();
+        sent.map(|()| is_kept)
     }
 
     fn park(mut self: Box<Self>, id: RequestId, found: &ChangeSet, snapshot: &WorkspaceSnapshot) {
@@ -190,8 +273,8 @@ impl Session for CopySession {
 
 impl Drop for CopySession {
     fn drop(&mut self) {
-        if let Some(copy) = &mut self.copy {
-            let touched = self.touched.take().map_or_else(|| copy.touched(&mut self.unlocked), Ok);
+        if self.copy.is_some() {
+            let touched = self.touched.take().map_or_else(|| self.compare(), Ok);
             let view = self.view.clone();
             self.clean_up(&mut lock(&view.state), touched);
         }

@@ -1,10 +1,11 @@
 //! A view that is an overlayfs mount: the workspace, a mask for its secrets, the private git directories, the
 //! grant's private layer, and one upper layer for each command.
 
+mod extract;
+mod session;
 mod stack;
 
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, io, mem};
@@ -12,15 +13,15 @@ use std::{fs, io, mem};
 use portero_policy::RelPath;
 use portero_store::RequestId;
 use portero_tree::clock::{self, FileTime};
-use portero_tree::disk::{self, Unlocked};
-use portero_tree::{ChangeSet, PathChange, Root, Scratch, ScratchDir, disk_usage, lock};
+use portero_tree::{ChangeSet, Next, PathChange, Root, Scratch, ScratchDir, disk, lock, walk};
 
-use super::interface::{Losses, Session, View};
+use super::interface::{Session, View};
 use super::layer;
+use super::live::{Live, Parcel, ToolCaches};
 use super::private::Private;
 use super::tracker::Tracker;
-use crate::changes::{Classifier, Rules};
 use crate::workspace::{Changed, Secrets, Workspace, WorkspaceSnapshot};
+use session::OverlaySession;
 use stack::Stack;
 
 /// The name of a saved private layer, in its grant's directory.
@@ -33,29 +34,22 @@ pub struct OverlayView {
 }
 
 struct State {
-    tracker: Tracker<Upper>,
+    tracker: Tracker<Written>,
     /// The private layer, which running commands share.
     layer: Option<Arc<Scratch>>,
     /// An upper and a work directory, made ahead.
     spare: Option<Scratch>,
-    /// The last command's mount, while nothing in it has changed.
+    /// The last command's mount, if it can serve the next.
     mounted: Option<Stack>,
 }
 
-/// What one command wrote.
-struct Upper {
-    stack: Stack,
+/// What one command wrote, as an upper layer.
+#[derive(Clone)]
+struct Written {
+    _holder: Arc<Scratch>,
+    dir: PathBuf,
     /// The directories that it made anew, so that nothing older shows through them.
     remade: BTreeSet<RelPath>,
-}
-
-struct OverlaySession {
-    view: Arc<OverlayView>,
-    upper: Upper,
-    tree: PathBuf,
-    losses: Losses,
-    revision: u64,
-    unlocked: Unlocked,
 }
 
 impl OverlayView {
@@ -84,7 +78,6 @@ impl OverlayView {
     /// Lets the workspace win wherever it has changed something that is kept.
     fn catch_up(&self, state: &mut State, workspace: &Root, time: FileTime) -> io::Result<()> {
         let Some(outdated) = state.tracker.catch_up(workspace, time) else { return Ok(()) };
-        state.mounted = None;
         self.take_out(state, &outdated)?;
         // A layer's directory would show its own mode in place of the real one's.
         for dir in state.tracker.kept.parents() {
@@ -123,28 +116,54 @@ impl OverlayView {
         Ok(state.layer.insert(twin.into()).to_path_buf())
     }
 
-    /// Moves what is to be kept of `found` from `upper` into the private layer.
+    /// Moves what is to be kept of `found` into the private layer, and gives its topmost paths.
     fn merge(
         &self,
         state: &mut State,
-        upper: &Upper,
+        (written, sender): (&Written, Option<&Live>),
         found: &ChangeSet,
         keeps_edits: bool,
         workspace: &Root,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<RelPath>> {
         let tops = state.tracker.kept.add(found, keeps_edits, workspace);
         if tops.is_empty() {
-            return Ok(());
+            return Ok(tops);
+        }
+        let inboxes = state.tracker.inboxes(sender);
+        if !inboxes.is_empty() {
+            match self.pack(written, &tops).map(Arc::new) {
+                Ok(parcel) => inboxes.iter().for_each(|inbox| inbox.deliver(&parcel)),
+                Err(error) => tracing::warn!("cannot pass private files on to running commands: {error}"),
+            }
         }
         let private = self.own_layer(state)?;
-        let merge = layer::Merge {
-            upper: &upper.stack.upper(),
-            private: &private,
-            workspace,
-            scratch: &self.scratch,
-        };
-        tops.iter()
-            .try_for_each(|top| merge.take(top, top.ancestors().any(|above| upper.remade.contains(above))))
+        let merge =
+            layer::Merge { upper: &written.dir, private: &private, workspace, scratch: &self.scratch };
+        for top in &tops {
+            merge.take(top, top.ancestors().any(|above| written.remade.contains(above)))?;
+        }
+        Ok(tops)
+    }
+
+    fn pack(&self, written: &Written, tops: &[RelPath]) -> io::Result<Parcel> {
+        let (mut parcel, tree) = (Parcel::new(&self.scratch)?, Root::open(&written.dir)?);
+        let mut caches = ToolCaches::default();
+        for top in tops {
+            if tree.lstat(top)?.is_none() {
+                parcel.removed.push(top.clone());
+                continue;
+            }
+            walk(&written.dir.join(top), |rest, at, meta| {
+                let path = top.descendant(rest);
+                if caches.hold(&tree, &path) {
+                    return Ok(Next::Skip);
+                } else if layer::is_whiteout(meta) || meta.is_dir() && layer::is_opaque(at) {
+                    parcel.removed.push(path.clone());
+                }
+                parcel.add(&tree, &path, true).map(|()| Next::Enter)
+            })?;
+        }
+        Ok(parcel)
     }
 }
 
@@ -159,21 +178,16 @@ impl View for OverlayView {
         let git = secrets.git.as_ref().filter(|git| !git.facts.tops.is_empty()).map(|git| git.dir.clone());
         let layers: Vec<_> =
             state.layer.clone().into_iter().chain(git).chain(secrets.mask(root, &self.scratch)?).collect();
-        let stack = match state.mounted.take().filter(|stack| stack.is_made_of(&layers)) {
+        let reused = state.mounted.take().and_then(|stack| stack.catch_up(&layers, snapshot));
+        let mut stack = match reused {
             Some(stack) => stack,
             None => {
                 let dirs = state.spare.take().map_or_else(|| Stack::make_dirs(&self.scratch), Ok)?;
-                Stack::new(dirs, layers, root, &self.scratch)?
+                Stack::new(dirs, layers, Live::new(&self.workspace, snapshot, secrets), root, &self.scratch)?
             }
         };
-        Ok(Box::new(OverlaySession {
-            view: self.clone(),
-            tree: stack.upper(),
-            upper: Upper { stack, remade: BTreeSet::new() },
-            losses: mem::take(&mut state.tracker.losses),
-            revision: state.tracker.revision,
-            unlocked: Unlocked::default(),
-        }))
+        state.tracker.start(&mut stack.live);
+        Ok(Box::new(OverlaySession::new(self.clone(), stack, &mut state)))
     }
 
     fn private(&self, snapshot: &WorkspaceSnapshot) -> io::Result<Option<Private>> {
@@ -203,10 +217,18 @@ impl View for OverlayView {
     fn unpark(&self, id: RequestId, snapshot: &WorkspaceSnapshot) -> io::Result<BTreeSet<RelPath>> {
         let mut state = lock(&self.state);
         self.catch_up(&mut state, &snapshot.root, snapshot.time)?;
-        let Some((upper, found)) = state.tracker.unpark(id, &snapshot.root) else {
+        let Some((written, found)) = state.tracker.unpark(id, &snapshot.root) else {
             return Ok(BTreeSet::new());
         };
-        self.merge(&mut state, &upper, &found, false, &snapshot.root).map(|()| found.private)
+        self.merge(&mut state, (&written, None), &found, false, &snapshot.root).map(|_| found.private)
+    }
+
+    fn put(&self, tree: Scratch, path: &RelPath, snapshot: &WorkspaceSnapshot) -> io::Result<()> {
+        let written = Written { dir: tree.to_path_buf(), _holder: tree.into(), remade: BTreeSet::new() };
+        let mut state = lock(&self.state);
+        let top = state.tracker.kept.top_of(path).unwrap_or_else(|| path.clone());
+        let found = ChangeSet { private: [top].into(), ..ChangeSet::default() };
+        self.merge(&mut state, (&written, None), &found, false, &snapshot.root).map(drop)
     }
 
     fn drop_parked(&self, id: RequestId) {
@@ -235,82 +257,5 @@ impl View for OverlayView {
         disk::private_dir(dir).and_then(|()| disk::remove(&dir.join(SAVED)))?;
         fs::rename(self.own_layer(&mut state)?, dir.join(SAVED))?;
         Ok(Some(serde_json::to_string(&mem::take(&mut state.tracker.kept))?))
-    }
-}
-
-impl OverlaySession {
-    fn would_exceed(&self, more: u64, limit: u64) -> bool {
-        let State { tracker, layer, .. } = &mut *lock(&self.view.state);
-        let is_replaced = |path: &Path, _: &_| self.tree.join(path).symlink_metadata().is_ok();
-        tracker.kept.would_exceed(more, limit, layer.as_ref().map_or(&self.tree, |layer| layer), is_replaced)
-    }
-}
-
-impl Session for OverlaySession {
-    fn tree(&self) -> &Path {
-        &self.tree
-    }
-
-    fn revision(&self) -> u64 {
-        self.revision
-    }
-
-    fn take_losses(&mut self) -> Losses {
-        mem::take(&mut self.losses)
-    }
-
-    fn for_sandbox(&self) -> io::Result<(portero_sandbox::View, Option<OwnedFd>)> {
-        self.upper.stack.for_sandbox()
-    }
-
-    fn set_mount(&mut self, mount: Option<OwnedFd>) {
-        self.upper.stack.set_mount(mount);
-    }
-
-    fn exceeds(&self, limit: u64, elsewhere: u64) -> bool {
-        self.would_exceed(disk_usage(&self.tree, 0) + elsewhere, limit)
-    }
-
-    fn classify(&mut self, rules: &Rules<'_>, limit: u64) -> io::Result<ChangeSet> {
-        let written = disk_usage(&self.tree, 0).saturating_sub(4096);
-        if self.would_exceed(written, limit) {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        lock(&self.view.state).tracker.kept.bytes += written;
-        let mut classifier = Classifier::new(rules, &self.tree);
-        classifier.room = limit;
-        self.upper.remade = layer::classify(&self.tree, &mut classifier, &mut self.unlocked)?;
-        classifier.finish(|path| lock(&self.view.state).tracker.kept.holds(path))
-    }
-
-    fn keep(
-        self: Box<Self>,
-        found: &ChangeSet,
-        keeps_edits: bool,
-        meanwhile: &Changed,
-        snapshot: &WorkspaceSnapshot,
-    ) -> io::Result<bool> {
-        let Self { view, mut upper, revision, unlocked, .. } = *self;
-        drop(unlocked);
-        let mut state = lock(&view.state);
-        state.tracker.replay(meanwhile, snapshot.time);
-        if upper.stack.is_untouched() {
-            if state.tracker.revision == revision {
-                state.mounted = Some(upper.stack);
-            }
-            return Ok(true);
-        }
-        upper.stack.layers.clear();
-        let remade: Vec<_> = upper.remade.iter().filter(|_| keeps_edits).cloned().collect();
-        remade.iter().for_each(|dir| state.tracker.kept.forget(dir));
-        view.take_out(&mut state, &remade)?;
-        view.merge(&mut state, &upper, found, keeps_edits, &snapshot.root).map(|()| true)
-    }
-
-    fn park(self: Box<Self>, id: RequestId, found: &ChangeSet, snapshot: &WorkspaceSnapshot) {
-        let Self { view, mut upper, .. } = *self;
-        upper.stack.layers.clear();
-        upper.stack.set_mount(None);
-        lock(&view.state).tracker.park(id, found, snapshot, upper);
     }
 }
