@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{audit, daemon, doctor, manual, parent, policy};
+use crate::commands::{audit, copy, daemon, doctor, manual, parent, policy};
 use crate::failure::Failure;
 use crate::runtimes::{hook, init};
 use crate::{mcp, shim};
@@ -54,6 +54,8 @@ enum Command {
     Amend(parent::AmendArgs),
     /// Take back what one worker has landed, or one landing, approval or undo
     Undo(parent::UndoArgs),
+    /// Copy a file out of a grant's /tmp or its private files
+    Cp(copy::Args),
     /// End a grant and free its disk
     Close(parent::Target),
     /// Draft a handoff from the record, or check one against it
@@ -92,6 +94,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Decline(args) => parent::decline(args),
         Command::Amend(args) => parent::amend(args),
         Command::Undo(args) => parent::undo(args),
+        Command::Cp(args) => copy::run(args),
         Command::Close(args) => parent::close(args),
         Command::Handoff(args) => parent::handoff(args),
         Command::Prove(args) => parent::prove(args),

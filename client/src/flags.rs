@@ -48,6 +48,9 @@ pub struct GrantFlags {
     /// A host, a local port or a group that commands may reach (repeats)
     #[arg(long, value_name = "HOST[:PORT]")]
     net: Vec<String>,
+    /// A port of the grant's to show on this machine's 127.0.0.1 (repeats)
+    #[arg(long, value_name = "PORT")]
+    publish: Vec<String>,
     /// A name for the grant
     #[arg(long)]
     name: Option<String>,
@@ -72,6 +75,7 @@ impl GrantFlags {
                 known_failures: self.known_failure,
                 outputs: self.output,
                 net: self.net,
+                publish: self.publish,
                 baseline: self.baseline,
                 ..Authority::default()
             },

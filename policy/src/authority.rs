@@ -1,10 +1,10 @@
 //! What a parent gives a subagent.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::RelPath;
+use crate::{RelPath, visible};
 
 /// One role and one task's authority, as the parent wrote it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,9 @@ pub struct Authority {
     pub outputs: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub net: Vec<String>,
+    /// The ports of its loopback that show on the host's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub publish: Vec<String>,
     /// Identifiers, or paths that the subagent may read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skills: Vec<String>,
@@ -60,6 +63,7 @@ impl Authority {
             (&mut self.known_failures, more.known_failures),
             (&mut self.outputs, more.outputs),
             (&mut self.net, more.net),
+            (&mut self.publish, more.publish),
             (&mut self.skills, more.skills),
             (&mut self.specs, more.specs),
         ];
@@ -69,6 +73,19 @@ impl Authority {
         }
         self.doc = more.doc.or(self.doc.take());
         self.baseline = more.baseline.or(self.baseline.take());
+    }
+
+    pub fn published_ports(&self) -> Result<BTreeSet<u16>, String> {
+        let port = |entry: &String| {
+            let port = entry.parse().ok().filter(|port| *port > 0);
+            port.ok_or_else(|| {
+                format!(
+                    "--publish `{}`: give one port from 1 to 65535, which is the same inside and out",
+                    visible(entry)
+                )
+            })
+        };
+        self.publish.iter().map(port).collect()
     }
 
     /// Whether widening by `more` would change nothing.
@@ -87,6 +104,7 @@ impl Authority {
             ("--allow", &self.allow),
             ("--output", &self.outputs),
             ("--net", &self.net),
+            ("--publish", &self.publish),
         ];
         let entries = lists.into_iter().flat_map(|(flag, list)| list.iter().map(move |entry| (flag, entry)));
         let words = |(flag, value): (&str, &String)| match value.starts_with('-') {

@@ -47,6 +47,17 @@ pub fn memory(bench: &mut Bench) {
         "MB",
         None,
     );
+
+    let mut fx = bench.fixture();
+    fx.set("PORTERO_IDLE_SECONDS", "2");
+    for _ in 0..bench.scaled(1_000) {
+        fx.run(&fx.grant(&["--role", "reader"]), "true").ok();
+    }
+    std::thread::sleep(Duration::from_secs(5));
+    let (pid, shared) = (fx.daemon_pid(), 1);
+    let held = helpers(pid).len() - shared;
+    bench.table.figure("The processes of 1,000 idle grants", held as f64, "running", Some(0.0));
+    bench.table.figure("The daemon's memory with them", memory_of(pid, "VmRSS"), "MB", None);
 }
 
 /// The size of the state's top folders themselves is left out: ext4 never shrinks a folder's list of names.

@@ -57,19 +57,28 @@ pub fn large_tree(bench: &mut Bench) {
     after_an_edit(bench, &fx, &worker, ("`grep -r`", search));
 }
 
-/// After an edit the view is mounted anew, and every lookup in it is cold.
+/// The edit is pushed through the kept mount as the request starts, and that is timed too.
 fn after_an_edit(bench: &mut Bench, fx: &portero_tests::Fixture, worker: &str, (work, script): (&str, &str)) {
-    let edited = |mut command: std::process::Command| {
-        fx.write("src/b.py", "B = 2\n");
-        time(&mut command)
-    };
-    let [ours, theirs] = interleave(
-        bench.scaled(11),
-        1,
-        SETTLE,
-        [&mut || edited(gated(fx, worker, script)), &mut || edited(bare(fx, script))],
-    );
-    bench.table.ratio(&format!("{work} on them, right after an edit"), &ours, ("bare", &theirs), Some(2.0));
+    let by_person = || _ = fx.write("src/b.py", "B = 2\n");
+    let by_worker = || _ = fx.run(worker, "echo 'B = 3' >> src/b.py").ok();
+    for (whose, edit) in [("an edit", &by_person as &dyn Fn()), ("the worker's own edit", &by_worker)] {
+        let edited = |mut command: std::process::Command| {
+            edit();
+            time(&mut command)
+        };
+        let [ours, theirs] = interleave(
+            bench.scaled(11),
+            1,
+            SETTLE,
+            [&mut || edited(gated(fx, worker, script)), &mut || edited(bare(fx, script))],
+        );
+        bench.table.ratio(
+            &format!("{work} on them, right after {whose}"),
+            &ours,
+            ("bare", &theirs),
+            Some(1.6),
+        );
+    }
 }
 
 pub fn stream(bench: &mut Bench) {

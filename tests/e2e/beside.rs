@@ -7,7 +7,8 @@ use portero_tests::{finish, is_root};
 
 use crate::fixture;
 
-const APPEND: &str = "cat src/a.py > /tmp/seen; echo ready; read; (cat /tmp/seen; echo worker) > src/a.py";
+/// Like a bare command, it may see a directory half way through being swapped, and then tries again.
+const APPEND: &str = "cat src/a.py > /tmp/seen; echo ready; read; until (cat /tmp/seen; echo worker) > src/a.py; do sleep 0.1; done";
 
 #[test]
 fn an_edit_during_the_command_is_a_conflict_however_it_was_made() {

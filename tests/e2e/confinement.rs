@@ -146,7 +146,7 @@ def reach(pid, attempt):
     attempt(read, f'/proc/{{pid}}/environ')
     attempt(os.setpriority, os.PRIO_PROCESS, pid, 19)
     attempt(os.sched_setaffinity, pid, os.sched_getaffinity(0))
-    attempt(resource.prlimit, pid, resource.RLIMIT_NOFILE, (64, 64))
+    attempt(resource.prlimit, pid, resource.RLIMIT_CPU, (64, 64))
     attempt(os.kill, pid, signal.SIGTERM)
 reach({}, refused)
 own = subprocess.Popen(['cat'], stdin=subprocess.PIPE)
@@ -386,14 +386,17 @@ fn is_running(argument: &str) -> bool {
 }
 
 #[test]
-fn every_process_ends_with_its_command_or_with_the_daemon() {
+fn every_process_ends_with_its_grant_or_with_the_daemon() {
     for tier in TIERS {
         let sandbox = Sandbox::on(tier);
         let mark = format!("{}/sleeper", sandbox.fx.root.display());
         let detach = format!(
             "import subprocess; subprocess.Popen(['{mark}', '600'], executable='sleep', start_new_session=True)"
         );
-        sandbox.python(&detach).says("background");
+        let other = sandbox.fx.grant(&["--role", "verifier", "--allow", "*"]);
+        sandbox.fx.run(&other, &format!("python3 -c \"{detach}\"")).ok().says("background");
+        assert_eq!(is_running(&mark), tier != "landlock");
+        sandbox.fx.portero(&["close", "--grant", &other]).ok();
         assert!(!is_running(&mark));
 
         let mut shim =

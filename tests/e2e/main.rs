@@ -19,10 +19,12 @@ mod git;
 mod handoff;
 mod hook;
 mod init;
+mod jobs;
 mod judge;
 mod kernels;
 mod landing;
 mod like_bash;
+mod live;
 mod mcp;
 mod migration;
 mod model;
@@ -32,6 +34,7 @@ mod net_installs;
 mod offers;
 mod operations;
 mod policy;
+mod ports;
 mod private;
 mod prove;
 mod readme;
@@ -53,6 +56,12 @@ const BINARY: &str = env!("CARGO_BIN_EXE_portero");
 
 fn fixture() -> Fixture {
     Fixture::new(BINARY)
+}
+
+/// For what the landlock tier does not have. The run for that tier tries it on `overlay` once more.
+fn fixture_with_namespaces() -> Fixture {
+    let fx = fixture();
+    if fx.tier() == "landlock" { fx.on_tier("overlay") } else { fx }
 }
 
 /// Makes every record of a stopped daemon's `hours` older.

@@ -92,7 +92,7 @@ fn the_whole_tree_ends_with_the_shim_the_clock_or_the_daemon() {
     finish(command).exits(125);
     wait_until("the tree ends with the daemon", is_gone);
 
-    fx.run(&worker, &format!("sleep {mark} & true"))
+    fx.run_with(&["--role", "verifier"], &format!("sleep {mark} & true"))
         .ok()
         .says("left in the background")
         .says("in one command");

@@ -7,6 +7,7 @@ mod git_tools;
 mod proofs;
 mod repair;
 mod suite;
+mod web;
 
 use std::process::{Command, Stdio};
 

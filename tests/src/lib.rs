@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 pub use fixture::{CANARY, Fixture};
 pub use outcome::Outcome;
-pub use processes::{finish, processes_with, signal};
+pub use processes::{finish, processes_under, processes_with, signal};
 pub use published::Published;
-pub use server::{Server, read_head};
+pub use server::{Server, free_port, read_head};
 pub use tree::{Snapshot, snapshot};
 
 /// Waits for something that must happen. The deadline is only there to end a broken run.

@@ -23,3 +23,13 @@ pub fn processes_with(start: &str) -> usize {
         fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
     arguments.filter(|arguments| arguments.starts_with(start.as_bytes())).count()
 }
+
+/// How many descendants `pid` has.
+pub fn processes_under(pid: u64) -> usize {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let count = |list: String| {
+        list.split_whitespace().map(|child| 1 + processes_under(child.parse().unwrap())).sum::<usize>()
+    };
+    lists.map(count).sum()
+}

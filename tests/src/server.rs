@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
@@ -76,4 +77,12 @@ pub fn read_head(stream: &TcpStream) -> io::Result<String> {
     let (mut reader, mut head) = (BufReader::with_capacity(1, stream), String::new());
     while reader.read_line(&mut head)? > 0 && !head.ends_with("\r\n\r\n") {}
     Ok(head)
+}
+
+/// A port of `127.0.0.1` that nothing has now. It lies below the range from which the kernel picks ports, and no
+/// other call in this process gives it.
+pub fn free_port() -> u16 {
+    static CALLS: AtomicU16 = AtomicU16::new(0);
+    let next = || 10_000 + (std::process::id() % 200) as u16 * 100 + CALLS.fetch_add(1, Ordering::Relaxed);
+    std::iter::repeat_with(next).find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).unwrap()
 }

@@ -1,6 +1,7 @@
 //! The parent's and the admin's commands.
 
 pub mod audit;
+pub mod copy;
 pub mod daemon;
 pub mod doctor;
 pub mod manual;

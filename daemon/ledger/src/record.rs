@@ -33,6 +33,8 @@ pub enum Kind {
     Policy,
     Agent,
     Connection,
+    /// What a command left in the background starts to live on, or ends.
+    Job,
     /// The verdict of `prove`.
     Proof,
     Recovery,

@@ -237,6 +237,10 @@ pub enum Decision {
     FirstLines {
         lines: usize,
     },
+    /// The file is the subagent's own, so the call must use this copy of it.
+    Redirect {
+        path: String,
+    },
     /// The search must leave out the files of these names.
     Exclude {
         names: Vec<String>,

@@ -9,8 +9,8 @@ mod wire;
 
 pub use home::{Home, Socket, project_around, short_address};
 pub use reply::{
-    Confines, DaemonStatus, DeniedStatus, Done, ErrorKind, GrantStatus, HeldStatus, Inspection, Reply,
-    Report, Status,
+    Confines, DaemonStatus, DeniedStatus, Done, ErrorKind, GrantStatus, HeldStatus, Inspection, JobStatus,
+    Reply, Report, Status,
 };
 pub use request::{
     Access, Caller, Command, Envelope, GrantSpec, Mode, Request, Run, Tool, is_token, text_of,

@@ -163,6 +163,22 @@ pub struct GrantStatus {
     #[serde(flatten)]
     pub authority: Authority,
     pub landed: Vec<Change>,
+    #[serde(default)]
+    pub jobs: Vec<JobStatus>,
+    /// Those of its published ports that show on the host now.
+    #[serde(default)]
+    pub ports: Vec<u16>,
+}
+
+/// The processes that the request `id` left in the background.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub id: String,
+    pub command: String,
+    /// As the grant's commands see them.
+    pub pids: Vec<i32>,
+    /// The TCP ports that they listen on.
+    pub ports: Vec<u16>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -109,6 +109,11 @@ pub enum Request {
     Prove {
         grant: Option<String>,
     },
+    /// Opens a private or temporary file of the grant. Its descriptor comes with a notice.
+    Copy {
+        grant: Option<String>,
+        path: String,
+    },
     Grant(Box<GrantSpec>),
     Amend {
         grant: Option<String>,

@@ -4,18 +4,21 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use portero_policy::delegation::history::CheckRun;
 use portero_policy::{Judgement, Tier, decode, encode, shell};
 use portero_protocol::{Caller, Connection};
-use portero_sandbox::{Exit, Job, Limits};
-use portero_tree::{Root, disk, disk_usage, lock};
+use portero_sandbox::{Exit, Limits, RunSpec};
+use portero_tree::{Root, disk, lock};
 
 use super::checks::Watcher;
+use super::jobs::{Leftover, Surroundings};
 use super::lend::Loan;
+use super::output::Output;
 use super::sandboxes::{Confined, Needs};
-use super::wait::{Cut, wait};
+use super::wait::{Cut, DiskWatch, Wait};
 use crate::error::{Context, Error, Result};
 use crate::host;
 use crate::net::{self, Network};
@@ -24,7 +27,7 @@ use crate::view::Session;
 pub struct Launch<'a> {
     pub needs: Needs<'a>,
     pub tier: Tier,
-    pub confined: &'a Confined,
+    pub confined: &'a Arc<Confined>,
     /// This program, which watches the checks.
     pub exe: &'a Path,
     pub caller: &'a Caller,
@@ -38,6 +41,9 @@ pub struct Launch<'a> {
     pub screened: &'a Screened,
     pub stdio: &'a [OwnedFd; 3],
     pub timeout: Duration,
+    /// It sees the workspace change while it runs.
+    pub is_live: bool,
+    pub may_leave_job: bool,
     pub network: &'a Network,
     pub reach: net::Access<'a>,
     /// Gives the reason once the command should be stopped.
@@ -63,7 +69,8 @@ pub struct Ended {
     /// What it wrote outside the workspace, caches and temporary files aside.
     pub outside: Vec<String>,
     /// Dropping this unmounts the view.
-    pub remains: portero_sandbox::Running,
+    pub remains: Option<portero_sandbox::Running>,
+    pub leftover: Option<Leftover>,
 }
 
 impl Ended {
@@ -75,10 +82,11 @@ impl Ended {
 
 impl Launch<'_> {
     /// `None` if overlayfs was refused, which the workspace then remembers: nothing has run.
-    pub fn run(&self, session: &dyn Session, client: &mut Connection) -> Result<Option<Ended>> {
+    pub fn run(&self, session: &mut dyn Session, client: &mut Connection) -> Result<Option<Ended>> {
         let Needs { policy, workspace, snapshot, .. } = self.needs;
         let sandbox = &self.confined.sandbox;
-        let copy = (self.tier == Tier::Landlock).then_some(session.tree());
+        let tree = session.tree().to_owned();
+        let copy = (self.tier == Tier::Landlock).then_some(&*tree);
         let map = |text: &str| match copy {
             Some(copy) => map_paths(text, &workspace.root, copy, &sandbox.tmp()),
             None => text.to_owned(),
@@ -103,17 +111,12 @@ impl Launch<'_> {
             copy,
         );
         let limits = &policy.settings().limits;
-        let mut relays = Vec::new();
-        let mut stream = |index: usize| {
-            let own = self.stdio[index].try_clone()?;
-            if index == 0 || self.loan.mask.is_empty() {
-                return Ok(own);
-            }
-            self.loan.mask.clone().filter(own).map(|(pipe, relay)| (pipe, relays.push(relay)).0)
-        };
         let streams = "pass on the standard streams";
+        let [stdin, stdout, stderr] = self.stdio;
+        let (mut output, [stdout, stderr]) =
+            Output::open([stdout, stderr], &self.loan.mask, self.may_leave_job).cannot(streams)?;
         let (view, mount) = session.for_sandbox().cannot("pass on the view")?;
-        let mut job = Job {
+        let mut spec = RunSpec {
             view,
             mount,
             program: bash(),
@@ -123,7 +126,7 @@ impl Launch<'_> {
                 .zip(self.cwd.strip_prefix(&workspace.root).ok())
                 .map_or_else(|| self.cwd.to_owned(), |(copy, rest)| copy.join(rest)),
             umask: self.caller.umask.unwrap_or(0o022) & 0o777,
-            stdio: [stream(0).cannot(streams)?, stream(1).cannot(streams)?, stream(2).cannot(streams)?],
+            stdio: [stdin.try_clone().cannot(streams)?, stdout, stderr],
             extra_fd: watcher.as_ref().map(Watcher::descriptor).transpose().cannot("watch the checks")?,
             hidden: self.screened.hidden.clone(),
             configs: self.screened.configs.clone(),
@@ -133,33 +136,48 @@ impl Launch<'_> {
                 processes: limits.processes,
                 file_mb: limits.disk_mb,
             },
+            may_leave_job: self.may_leave_job,
         };
-        let attached = self.network.attach(self.reach, self.tier, sandbox, &mut job)?;
-        let mut running = match sandbox.start(job) {
+        let network = self.network.attach(self.reach, self.tier, sandbox, &mut spec)?;
+        let (mut running, mount) = match sandbox.start(spec) {
             Err(error) if error.is_overlay_refused() && self.tier == Tier::Overlay => {
                 *lock(&workspace.overlay_refused) = Some(error.to_string());
                 return Ok(None);
             }
             other => other.map_err(|error| Error::failed(format!("{error}. Nothing was run.")))?,
         };
-        let over_disk = || {
-            let is_over = session.exceeds(limits.disk_bytes(), disk_usage(&sandbox.spec().scratch, 0));
-            is_over.then(|| Cut::disk_limit(limits.disk_mb))
+        session.set_mount(mount);
+        let mut disk = DiskWatch::new(limits);
+        let Self { is_live, timeout, interruption, .. } = *self;
+        let wait = Wait {
+            running: &mut running,
+            output: &mut output,
+            session,
+            sandbox,
+            disk: &mut disk,
+            is_live,
+            timeout,
+            interruption,
         };
-        let (exit, cut) = wait(&mut running, client, self.timeout, self.interruption, over_disk)?;
-        if cut.is_none() {
-            relays.into_iter().for_each(|relay| drop(relay.join()));
-        }
-        // Whatever the check did to a lent file, no later command may find it.
-        if let Ok(tree) = Root::open(session.tree()) {
-            for lent in self.loan.files.iter().filter_map(|file| tree.locate(file).ok()) {
+        let (exit, cut) = wait.run(client)?;
+        let has_job = exit.has_job && cut.is_none();
+        let (traffic, remains, leftover) = if has_job {
+            session.leave_to_job();
+            let traffic = network.so_far();
+            let surroundings = Surroundings { output, network, disk, confined: self.confined.clone() };
+            (traffic, None, Some(Leftover { running, surroundings }))
+        } else {
+            running.kill().map_err(Error::failed)?;
+            // Whatever the check did to a lent file, no later command may find it.
+            let root = Root::open(&tree).ok();
+            for lent in self.loan.files.iter().filter_map(|file| root.as_ref()?.locate(file).ok()) {
                 disk::remove(&lent.path).cannot("take a lent file back")?;
             }
-        }
-        let traffic = attached.finish();
+            (network.finish(), Some(running), None)
+        };
         let checks = watcher.zip(watched).map(|(watcher, judgement)| {
             watcher.results(self.text, judgement, &self.loan.mask, |output| {
-                as_in_workspace(output, session.tree(), &workspace.root)
+                as_in_workspace(output, &tree, &workspace.root)
             })
         });
         Ok(Some(Ended {
@@ -169,7 +187,8 @@ impl Launch<'_> {
             withheld,
             traffic,
             outside: lock(&self.confined.outside).take(),
-            remains: running,
+            remains,
+            leftover,
         }))
     }
 }

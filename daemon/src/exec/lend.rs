@@ -1,12 +1,8 @@
 //! Secrets that policy lends to some commands, and masking their values in the output.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
 use portero_policy::{Policy, RelPath};
 use portero_protocol::Caller;
@@ -77,7 +73,10 @@ impl Mask {
     }
 
     /// The masked text, and the end of `bytes` that may be the start of a value.
-    fn split<'a>(&self, mut bytes: &'a [u8], is_last: bool) -> (Vec<u8>, &'a [u8]) {
+    pub(super) fn split<'a>(&self, mut bytes: &'a [u8], is_last: bool) -> (Vec<u8>, &'a [u8]) {
+        if self.is_empty() {
+            return (bytes.to_vec(), &[]);
+        }
         let mut masked = Vec::with_capacity(bytes.len());
         while let [first, rest @ ..] = bytes {
             if !is_last && self.0.iter().any(|value| value.len() > bytes.len() && value.starts_with(bytes)) {
@@ -95,25 +94,6 @@ impl Mask {
             }
         }
         (masked, bytes)
-    }
-
-    /// A pipe whose bytes reach `target` masked, and the thread that ends once the pipe is closed.
-    pub fn filter(self: Arc<Self>, target: OwnedFd) -> io::Result<(OwnedFd, JoinHandle<io::Result<()>>)> {
-        let (mut reader, writer) = io::pipe()?;
-        let relay = thread::Builder::new().spawn(move || {
-            let (mut target, mut pending, mut chunk) = (File::from(target), Vec::new(), [0; 16 << 10]);
-            loop {
-                let size = reader.read(&mut chunk)?;
-                pending.extend(&chunk[..size]);
-                let (masked, rest) = self.split(&pending, size == 0);
-                pending = rest.to_vec();
-                target.write_all(&masked)?;
-                if size == 0 {
-                    return Ok(());
-                }
-            }
-        })?;
-        Ok((writer.into(), relay))
     }
 }
 

@@ -3,13 +3,16 @@
 mod checks;
 pub mod diagnose;
 pub mod editor;
+mod jobs;
 mod launch;
 mod lend;
+mod output;
 mod outside;
 mod sandboxes;
 mod wait;
 
+pub use jobs::{Job, JobView, Leftover, MOST_JOBS};
 pub use launch::{Ended, Launch, Screened, as_in_workspace};
 pub use lend::Loan;
-pub use sandboxes::{Confined, Executor, Needs, Sandboxes};
-pub use wait::Cut;
+pub use sandboxes::{Confined, Executor, Needs, Sandboxes, temporary_dirs};
+pub use wait::{Cut, over_disk};

@@ -12,6 +12,7 @@ use portero_sandbox::{Confinement, Exposure, Launcher, Sandbox, SandboxSpec};
 use portero_tree::clock::{FileTime, changed_at};
 use portero_tree::{Scratch, ScratchDir, lock};
 
+use super::jobs::Jobs;
 use super::outside::OutsideWrites;
 use crate::error::{Error, Result};
 use crate::host;
@@ -47,10 +48,11 @@ pub struct Needs<'a> {
     pub asked_tier: Option<Tier>,
 }
 
-/// One grant's sandboxes, and the network that leads out of them.
+/// One grant's sandboxes, the jobs in them, and the network that leads out of them.
 #[derive(Default)]
 pub struct Sandboxes {
     pub network: Network,
+    pub jobs: Jobs,
     slots: Mutex<HashMap<Confinement, Slot>>,
     /// The lower tier of which the caller has been told.
     announced: Mutex<Option<Tier>>,
@@ -87,6 +89,17 @@ fn configs(exposure: &Exposure) -> Configs {
     let stamp = |file: &PathBuf| file.metadata().ok().map(|meta| (meta.ino(), changed_at(&meta)));
     let files = exposure.configs.iter().flat_map(|pattern| portero_sandbox::expand(pattern));
     files.map(|file| (file.clone(), stamp(&file))).collect()
+}
+
+/// These names are part of the state directory's format.
+fn scratch_in(grant_dir: &Path, tier: Confinement) -> PathBuf {
+    grant_dir.join(if tier == Confinement::Landlock { "landlock-cell" } else { "cell" })
+}
+
+/// A lasting grant's temporary directories: the path that each stands for, and where its files are.
+pub fn temporary_dirs(grant_dir: &Path, tier: Tier) -> Vec<(PathBuf, PathBuf)> {
+    let tier = host::confinement(tier);
+    portero_sandbox::temporary_dirs(&scratch_in(grant_dir, tier), tier)
 }
 
 impl Executor {
@@ -156,10 +169,25 @@ impl Executor {
 }
 
 impl Sandboxes {
+    /// The one with a private loopback, if there is one now.
+    pub fn with_loopback(&self) -> Option<Arc<Confined>> {
+        lock(&self.slots).get(&Confinement::Namespaces).map(|slot| slot.confined.clone())
+    }
+
     /// Ends their processes and connections.
-    pub fn clear(&self) {
+    pub fn clear(&self, reason: &str) {
+        self.jobs.end_all(reason);
         self.network.close();
         lock(&self.slots).clear();
+    }
+
+    /// The same if they are unused, which is asked while no request can take one.
+    pub fn clear_if(&self, is_unused: impl FnOnce() -> bool) {
+        let mut slots = lock(&self.slots);
+        if !slots.is_empty() && is_unused() {
+            self.network.close();
+            slots.clear();
+        }
     }
 
     /// The strongest tier that works here, up to the one asked for, with its sandbox.
@@ -232,6 +260,9 @@ impl Sandboxes {
                 && (&slot.made_for.borrowed, &slot.confined.opened) == (&made_for.borrowed, &opened)
         };
         // Most edits of a policy leave the sandbox as it is, and a server in it keeps its loopback.
+        if slots.get(&tier).is_some_and(|slot| !fits(slot)) {
+            self.jobs.end_all("what commands may see of this machine has changed");
+        }
         let mut found = slots.remove(&tier).filter(fits);
         if found.is_none() {
             self.network.close();
@@ -245,9 +276,7 @@ impl Sandboxes {
         let slot = match found {
             Some(slot) => Slot { made_for, ..slot },
             None => {
-                // These names are part of the state directory's format.
-                let name = if tier == Confinement::Landlock { "landlock-cell" } else { "cell" };
-                let scratch = needs.grant_dir.map(|dir| dir.join(name)).unwrap_or_default();
+                let scratch = needs.grant_dir.map(|dir| scratch_in(dir, tier)).unwrap_or_default();
                 let spec = SandboxSpec { tier, workspace: root.clone(), scratch, exposure };
                 executor.new_slot(spec, opened, made_for, needs.grant_dir.is_none())?
             }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use portero_ledger::{Entry, Kind};
-use portero_policy::RelPath;
 use portero_policy::delegation::history::Event;
+use portero_policy::{Authority, RelPath};
 use portero_store::{GrantId, GrantRecord, GrantState, Operation, Store};
 use portero_tree::clock::{self, FileTime};
 use portero_tree::lock;
@@ -16,7 +17,8 @@ use portero_tree::lock;
 use super::compiled::CompiledGrant;
 use super::resources::Resources;
 use crate::changes::log::{self, Edits};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+use crate::net::{MakeSocket, Reserved};
 use crate::tally::Tally;
 use crate::workspace::Workspace;
 
@@ -139,6 +141,35 @@ impl Grant {
         }
     }
 
+    /// Takes the ports that `authority` publishes, but for those that this grant has.
+    pub fn reserve_ports(&self, authority: &Authority) -> Result<Reserved> {
+        self.resources.published.reserve(&authority.published_ports().map_err(Error::usage)?)
+    }
+
+    pub fn serve_ports(self: &Arc<Self>, reserved: Reserved) -> Result<()> {
+        let grant = Arc::downgrade(self);
+        let make_socket: MakeSocket = Arc::new(move |is_ipv6| {
+            let confined = grant.upgrade().and_then(|grant| grant.resources.sandboxes.with_loopback());
+            Ok(confined.ok_or(io::ErrorKind::ConnectionRefused)?.sandbox.tcp_socket(is_ipv6)?)
+        });
+        self.resources.published.serve(reserved, &make_socket)?;
+        // It may have ended meanwhile.
+        if matches!(self.state(), GrantState::Ended | GrantState::Closed) {
+            self.resources.published.close();
+        }
+        Ok(())
+    }
+
+    /// Publishes all of its ports that are not published now.
+    pub fn publish(self: &Arc<Self>) -> Result<()> {
+        let compiled = self.compiled();
+        if compiled.authority().publish.is_empty() {
+            Ok(())
+        } else {
+            self.serve_ports(self.reserve_ports(compiled.authority())?)
+        }
+    }
+
     /// A ledger record that names this grant.
     pub fn entry(&self, event: Kind) -> Entry {
         let compiled = self.compiled();
@@ -155,6 +186,11 @@ impl Grant {
 
     pub fn touch(&self) {
         self.used_at.store(clock::now_ms(), Ordering::Relaxed);
+    }
+
+    /// Whether it is idle since `time`, and has no job.
+    pub fn is_unused_since(&self, time: u64) -> bool {
+        self.is_idle_since(time) && self.resources.sandboxes.jobs.count_running() == 0
     }
 
     /// Whether no request has used it since `time`, in milliseconds.

@@ -133,7 +133,7 @@ impl Registry {
     /// Frees all that a grant has, and records `entry`. Its holds and operations stay.
     pub fn close(&self, grant: &Grant, entry: &Entry) -> Result<()> {
         let state = grant.replace_state(GrantState::Closed);
-        grant.resources.release_processes();
+        grant.resources.release_processes("its grant was closed");
         grant.resources.drop_views();
         // The disk is freed first, because it may be too full to record anything.
         let freed = self.scratch.discard(&grant.dir);
@@ -151,16 +151,23 @@ impl Registry {
         freed.cannot("free the grant's disk")
     }
 
-    /// Lets go of what no request has used since `time`, in milliseconds.
+    /// Ends the sandboxes of the grants that have no job, and that no request has used since `time`, in milliseconds.
+    pub fn release_processes_unused_since(&self, time: u64) {
+        for grant in self.all().iter().filter(|grant| grant.is_unused_since(time)) {
+            grant.resources.sandboxes.clear_if(|| grant.is_unused_since(time));
+            grant.resources.unmount();
+        }
+    }
+
+    /// The same for what takes only memory, and is slower to make again.
     pub fn release_unused_since(&self, time: u64) {
         let all = self.all();
-        for grant in all.iter().filter(|grant| grant.is_idle_since(time)) {
-            grant.resources.release_processes();
-            grant.drop_cached_history();
-        }
+        all.iter().filter(|grant| grant.is_idle_since(time)).for_each(|grant| grant.drop_cached_history());
         let workspaces: Vec<_> = lock(&self.workspaces).values().cloned().collect();
         for workspace in workspaces {
-            if all.iter().all(|grant| !Arc::ptr_eq(&grant.workspace, &workspace) || grant.is_idle_since(time))
+            if all
+                .iter()
+                .all(|grant| !Arc::ptr_eq(&grant.workspace, &workspace) || grant.is_unused_since(time))
             {
                 workspace.release_if_unused_since(time);
             }
@@ -172,7 +179,7 @@ impl Registry {
     /// Saves what can outlive the daemon.
     pub fn shut_down(&self) {
         for grant in std::mem::take(&mut *lock(&self.grants)).into_values() {
-            grant.resources.release_processes();
+            grant.resources.release_processes("the daemon was stopped");
             let save = || {
                 let saved =
                     grant.resources.used_view().map(|view| view.save(&grant.dir)).transpose()?.flatten();

@@ -1,28 +1,35 @@
 //! The views and sandboxes that a grant keeps between its requests.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use portero_policy::Tier;
 use portero_protocol::Caller;
+use portero_tree::disk::FileStamp;
 use portero_tree::{PathChange, ScratchDir, lock};
 
 use crate::exec::Sandboxes;
 use crate::git;
+use crate::net::Published;
 use crate::view::{self, View};
 use crate::workspace::Workspace;
 
 #[derive(Default)]
 pub struct Resources {
     pub sandboxes: Sandboxes,
+    pub published: Published,
     /// Set while the baseline's view holds the baseline commit, whose id this has too.
     pub baseline: Mutex<Option<(BaselineStamp, String)>>,
     /// Who last ran a check, so that the proof of its report runs in the same environment.
     pub check_caller: Mutex<Option<Caller>>,
     /// The rules under which the private files were last classed.
     pub classed_under: Mutex<Option<RulesStamp>>,
+    /// The own files that a runtime's tool was let write, each with the last version of its copy that was taken in.
+    pub drafts: Mutex<BTreeMap<PathBuf, Option<FileStamp>>>,
+    /// What the next command's caller should hear.
+    pub untold: Mutex<Vec<String>>,
     /// The daemon stopped without saving what this grant's view kept.
     pub has_lost_view: AtomicBool,
     /// The store knows that the view keeps something.
@@ -74,12 +81,18 @@ impl Resources {
     }
 
     pub fn drop_views(&self) {
+        self.sandboxes.jobs.clear("its grant ended");
         lock(&self.views).clear();
     }
 
-    /// Ends the sandboxes' processes and connections, and unmounts. The next request makes them anew.
-    pub fn release_processes(&self) {
-        self.sandboxes.clear();
+    /// Ends the sandboxes' processes and connections, frees the ports, and unmounts. The next request makes them anew.
+    pub fn release_processes(&self, reason: &str) {
+        self.published.close();
+        self.sandboxes.clear(reason);
+        self.unmount();
+    }
+
+    pub fn unmount(&self) {
         let views: Vec<_> = lock(&self.views).values().cloned().collect();
         views.iter().for_each(|view| view.unmount());
     }

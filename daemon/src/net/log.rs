@@ -139,6 +139,11 @@ impl ConnectionLog {
         told
     }
 
+    pub fn so_far(&self) -> Traffic {
+        let seen = self.seen();
+        Traffic { connected: seen.connected, wanted: seen.wanted.clone(), problems: seen.problems.clone() }
+    }
+
     /// From here on the command's connections are refused.
     pub fn end(&self) -> Traffic {
         let mut seen = self.seen();

@@ -1,12 +1,14 @@
 //! Network by grant.
 //!
 //! A sandbox has only its private loopback. For a grant with `--net`, the daemon listens there: a proxy
-//! for each command, and a forwarded listener for each local port and Unix socket. Nothing else leads out.
+//! for each command, and a forwarded listener for each local port and Unix socket. Nothing else leads out, and only
+//! a published port leads in.
 
 mod dial;
 mod forward;
 mod log;
 mod proxy;
+mod publish;
 mod relay;
 mod resets;
 mod service;
@@ -22,7 +24,7 @@ use portero_ledger::{Entry, Ledger};
 use portero_policy::net::Reach;
 use portero_policy::{Authority, Policy, Tier, settings};
 use portero_protocol::{Home, Socket, short_address};
-use portero_sandbox::{Job, Sandbox};
+use portero_sandbox::{RunSpec, Sandbox};
 use portero_tree::{Scratch, ScratchDir, lock};
 use tokio::task::JoinHandle;
 
@@ -30,6 +32,7 @@ use crate::error::{Context, Error, Result};
 use forward::PortForward;
 use log::ConnectionLog;
 pub use log::Traffic;
+pub use publish::{MakeSocket, Published, Reserved};
 use service::Service;
 use upstream::Upstream;
 pub use upstream::without_password;
@@ -37,7 +40,7 @@ pub use upstream::without_password;
 const NO_NETWORK_TIER: &str = "--net cannot be enforced on the landlock tier, which has no private network, so it is \
     refused. `portero doctor` says how to get a higher tier.";
 
-/// One grant's listeners and connections. There are none between its commands.
+/// One grant's listeners and connections. There are none while it has no command and no job.
 #[derive(Default)]
 pub struct Network(Mutex<Arc<Mutex<Option<Served>>>>);
 
@@ -71,15 +74,15 @@ pub struct Access<'a> {
 }
 
 impl Network {
-    /// Opens what the grant may reach to `job`, which is about to start in `sandbox`.
+    /// Opens what the grant may reach to the command in `spec`, which is about to start in `sandbox`.
     pub fn attach(
         &self,
         access: Access<'_>,
         tier: Tier,
         sandbox: &Sandbox,
-        job: &mut Job,
+        spec: &mut RunSpec,
     ) -> Result<Attached> {
-        job.env.retain(|(name, _)| !upstream::names_proxy(name));
+        spec.env.retain(|(name, _)| !upstream::names_proxy(name));
         let Access { settings, entries, .. } = access;
         // On the landlock tier the policy's standing entries open nothing, and refuse no grant.
         if entries.is_empty() && (settings.allow.is_empty() || tier == Tier::Landlock) {
@@ -97,7 +100,7 @@ impl Network {
             log: ConnectionLog::new(access.ledger.clone(), access.request),
         });
         let mut share = Share { served: lock(&self.0).clone(), command, proxy: None };
-        share.open(access.scratch, sandbox, job)?;
+        share.open(access.scratch, sandbox, spec)?;
         Ok(Attached(Some(share)))
     }
 
@@ -109,7 +112,9 @@ impl Network {
 
 /// Checks a grant's `--net` entries. `tier` is set if it is known not to be the highest.
 pub fn vet(policy: &Policy, authority: &Authority, home: &Home, tier: Option<Tier>) -> Result<()> {
-    if authority.net.is_empty() {
+    if !authority.publish.is_empty() && tier == Some(Tier::Landlock) {
+        return Err(Error::failed(NO_NETWORK_TIER.replace("--net", "--publish")));
+    } else if authority.net.is_empty() {
         return Ok(());
     }
     let reach = Reach::new(&policy.settings().network, &authority.net).map_err(Error::usage)?;
@@ -137,7 +142,7 @@ struct Share {
 }
 
 impl Share {
-    fn open(&mut self, scratch: &ScratchDir, sandbox: &Sandbox, job: &mut Job) -> Result<()> {
+    fn open(&mut self, scratch: &ScratchDir, sandbox: &Sandbox, spec: &mut RunSpec) -> Result<()> {
         const OPEN: &str = "open the grant's network";
         let (mut served, reach) = (lock(&self.served), &self.command.reach);
         let Served { service, sockets } = match &mut *served {
@@ -173,12 +178,12 @@ impl Share {
                 sockets.push((folder, path.clone()));
             }
             let (folder, _) = &sockets[known.unwrap_or(sockets.len() - 1)];
-            job.sockets.push((folder.join("socket"), path.clone()));
+            spec.sockets.push((folder.join("socket"), path.clone()));
         }
 
         // Last, so that its port is none of the granted ones.
         let listener = sandbox.listen((Ipv4Addr::LOCALHOST, 0).into()).cannot(OPEN)?;
-        upstream::point_at(listener.local_addr().cannot(OPEN)?, reach, &mut job.env);
+        upstream::point_at(listener.local_addr().cannot(OPEN)?, reach, &mut spec.env);
         let _inside = service.shared.runtime.enter();
         let listener =
             listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
@@ -200,6 +205,11 @@ impl Drop for Share {
 }
 
 impl Attached {
+    /// What the command has done, for one whose job goes on using the network.
+    pub fn so_far(&self) -> Option<Traffic> {
+        Some(self.0.as_ref()?.command.log.so_far())
+    }
+
     /// `None` if the command had no network.
     pub fn finish(self) -> Option<Traffic> {
         let command = self.0.as_ref()?.command.clone();

@@ -35,7 +35,9 @@ pub fn amend(
         refuse_overlap(gate, &grant, &CompiledGrant::new(record)?)?;
         let mut entry = grant.entry(Kind::Amend);
         entry.detail.extend((corrections > 0).then(|| ("corrections".into(), corrections.into())));
+        let ports = grant.reserve_ports(&more)?;
         widen(gate, &grant, &more, name, entry)?;
+        grant.serve_ports(ports)?;
     }
     follow_up(gate, grant, &more, corrections, notes)
 }

@@ -58,7 +58,7 @@ pub fn suspend(gate: &Gate, grant: &Grant) -> Result<()> {
     if grant.state() == GrantState::Open {
         edits::settle_all(gate, grant)?;
         grant.update(|record| record.state = GrantState::Ended)?;
-        grant.resources.release_processes();
+        grant.resources.release_processes("its grant ended");
     }
     Ok(())
 }

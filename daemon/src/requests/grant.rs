@@ -33,6 +33,7 @@ pub fn admit<'g>(gate: &'g Gate, access: Access, caller: &Caller) -> Result<Requ
         }
         Access::Once(spec) => {
             let opened = draft(gate, *spec, caller, GrantState::Once)?;
+            opened.grant.publish()?;
             RequestContext::for_subagent(gate, opened.grant, caller, opened.notes)
         }
     }
@@ -45,12 +46,13 @@ pub fn open(gate: &Gate, spec: GrantSpec, caller: &Caller) -> Result<Opened> {
     let (grant, compiled) = (&opened.grant.clone(), opened.grant.compiled());
     let _admission = lock(&grant.workspace.admission);
     refuse_overlap(gate, grant, &compiled)?;
+    let ports = grant.reserve_ports(compiled.authority())?;
     let mut entry = Entry { authority: Some(compiled.authority().clone()), ..grant.entry(Kind::Grant) };
     entry.detail.insert("token_id".into(), portero_ledger::token_id(&opened.token).into());
     gate.record(entry)?;
     grant.update(|_| ())?;
     gate.grants.insert(grant.clone());
-    Ok(opened)
+    grant.serve_ports(ports).map(|()| opened)
 }
 
 /// Checks `spec` as `open` would, and stores nothing. `state` is `Once` for a grant that one
@@ -171,12 +173,13 @@ fn is_storable(policy: &Policy, name: &str, value: &str) -> bool {
 /// A stock agent's task was not written for the gate, so an entry that no grant may have does not stop it. Gives a
 /// warning for each.
 fn drop_invalid(policy: &Policy, role: &str, authority: &mut Authority) -> Vec<String> {
-    let lists: [fn(&mut Authority) -> &mut Vec<String>; 5] = [
+    let lists: [fn(&mut Authority) -> &mut Vec<String>; 6] = [
         |all| &mut all.deletions,
         |all| &mut all.outputs,
         |all| &mut all.allow,
         |all| &mut all.checks,
         |all| &mut all.net,
+        |all| &mut all.publish,
     ];
     let mut warnings = Vec::new();
     for list in lists {

@@ -1,10 +1,11 @@
 //! `status`: the grants, what they have landed, and what waits.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use portero_policy::delegation::history::waiting_offers;
 use portero_policy::visible;
-use portero_protocol::{Caller, DeniedStatus, Done, GrantStatus, HeldStatus, Status};
+use portero_protocol::{Caller, DeniedStatus, Done, GrantStatus, HeldStatus, JobStatus, Status};
 use portero_store::Hold;
 use portero_tree::summaries;
 
@@ -12,7 +13,9 @@ use super::refusal::shown_flags;
 use super::{close, edits, target};
 use crate::changes::log;
 use crate::error::{Context, Result};
+use crate::exec::Job;
 use crate::gate::Gate;
+use crate::grant::Grant;
 use crate::words::{excerpt, list};
 
 pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done> {
@@ -40,6 +43,8 @@ pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done
             state: format!("{:?}", record.state).to_lowercase(),
             workspace: grant.workspace.root.to_string_lossy().into(),
             landed: log::summaries(&landed),
+            jobs: jobs(grant),
+            ports: grant.resources.published.ports(),
             id: record.id.to_string(),
             name: record.name,
             authority: record.authority,
@@ -73,6 +78,14 @@ pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done
     Ok(Done { text: describe(&status), notes, ..Done::data(&status) })
 }
 
+fn jobs(grant: &Grant) -> Vec<JobStatus> {
+    let status = |job: &Arc<Job>| {
+        let portero_sandbox::JobStatus { pids, ports } = job.status()?;
+        Some(JobStatus { id: job.id().into(), command: job.command().into(), pids, ports })
+    };
+    grant.resources.sandboxes.jobs.all().iter().filter_map(status).collect()
+}
+
 fn describe(status: &Status) -> String {
     let mut text = String::from(if status.grants.is_empty() { "no grants here\n" } else { "" });
     for grant in &status.grants {
@@ -90,6 +103,11 @@ fn describe(status: &Status) -> String {
         let whole =
             authority.whole_workspace.then(|| "the workspace, less other grants' surfaces".to_owned());
         let surface = whole.into_iter().chain(authority.surface.iter().cloned()).collect();
+        let address = |port: &String| match port.parse().is_ok_and(|port| grant.ports.contains(&port)) {
+            true => format!("127.0.0.1:{port}"),
+            false => format!("{port} (not at present)"),
+        };
+        let published = authority.publish.iter().map(address).collect();
         for (label, items) in [
             ("surface", &surface),
             ("may delete", &authority.deletions),
@@ -97,11 +115,16 @@ fn describe(status: &Status) -> String {
             ("allowed", &authority.allow),
             ("outputs", &authority.outputs),
             ("network", &authority.net),
+            ("published", &published),
             ("landed", &landed),
         ] {
             if !items.is_empty() {
                 let _ = writeln!(text, "  {label}: {}", list(items.iter().map(|item| excerpt(item))));
             }
+        }
+        for JobStatus { id, command, pids, ports } in &grant.jobs {
+            let ports = if ports.is_empty() { String::new() } else { format!("; port {}", list(ports)) };
+            let _ = writeln!(text, "  job {id} (pid {}{ports}): {}", list(pids), excerpt(command));
         }
         for held in status.held.iter().filter(|held| held.grant == grant.id) {
             let paths = list(held.changes.iter().map(|change| &change.path));

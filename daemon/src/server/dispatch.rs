@@ -19,8 +19,8 @@ use crate::error::{Context, Error, Result};
 use crate::requests::context::RequestContext;
 use crate::requests::run::{self, RunRequest};
 use crate::requests::{
-    agents, amend, approve, close, diff, explain, grant, handoff, inspect, prove, revert, status, target,
-    tools, undo, write,
+    agents, amend, approve, close, copy, diff, explain, grant, handoff, inspect, prove, revert, status,
+    target, tools, undo, write,
 };
 use crate::tally::Tally;
 
@@ -57,6 +57,9 @@ impl Server {
             Err(error) => error.into(),
         };
         drop((active, next.ran.as_mut().map(|context| (context.busy.take(), context.cancel.client.take()))));
+        // Its caller may start the next one, with the same ports, at once.
+        let once = next.ran.iter().filter(|context| !context.grant.is_lasting());
+        once.for_each(|context| context.grant.resources.published.close());
         let is_error = matches!(reply, Reply::Error { .. });
         let send = move || drop(client.send(&reply, &[]));
         match next.opened {
@@ -185,6 +188,7 @@ impl Server {
                 let request = handoff::Request { text: text.as_deref(), caller, patience: None };
                 handoff::serve(&mut look_at(grant)?, &request, client)
             }
+            Request::Copy { grant, path } => copy::copy(&mut look_at(grant)?, caller, &path, client),
             Request::Prove { grant } => prove::serve(&mut look_at(grant)?, caller, client),
             Request::Revert { grant, paths } => {
                 let mut context = RequestContext::for_subagent(gate, named(grant)?, caller, Vec::new())?;

@@ -25,7 +25,9 @@ use crate::tally::Tally;
 
 /// How long a client may take over each piece of its request, or of the reply.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
-/// After this long without a request, sandboxes and watches are given back.
+/// After this long without a request, a grant's processes are ended, unless it has a job.
+const IDLE_SECONDS: u64 = 120;
+/// After this long, a workspace's watches are given back.
 const RELEASE_AFTER_MS: u64 = 30 * 60_000;
 /// No policy lets more requests run at once.
 const MOST_THREADS: usize = 4096;
@@ -105,6 +107,7 @@ fn run(home: Home, ready: impl FnOnce()) -> Result<Stopped> {
             own_files.extend(is_own.then(|| home.socket(socket)));
         }
         tasks.spawn(maintain(server.clone()));
+        tasks.spawn(end_idle_sandboxes(server.clone()));
         ready();
         server.stop.notified().await;
         server.cancel.stopping.store(true, Ordering::SeqCst);
@@ -195,5 +198,19 @@ async fn maintain(server: Arc<Server>) {
         if !server.gate.home.lock().exists() {
             server.stop.notify_one();
         }
+    }
+}
+
+async fn end_idle_sandboxes(server: Arc<Server>) {
+    let asked = env::var("PORTERO_IDLE_SECONDS").ok().and_then(|seconds| seconds.parse::<u32>().ok());
+    let idle_ms = asked.map_or(IDLE_SECONDS, u64::from).max(1) * 1000;
+    loop {
+        tokio::time::sleep(Duration::from_millis(idle_ms / 4)).await;
+        let (worker, thread) = (server.clone(), server.threads.add());
+        let release = spawn_blocking(move || {
+            worker.gate.grants.release_processes_unused_since(clock::now_ms().saturating_sub(idle_ms));
+            drop(thread);
+        });
+        let _ = release.await;
     }
 }

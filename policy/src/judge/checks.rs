@@ -328,7 +328,8 @@ pub(super) fn only_check(
         first.within(source).is_some_and(|range| sites.iter().any(|site| site.span.contains(&range.start)))
             || is_setup(command) && own.iter().any(|own| own.span.text() == command.span.text())
     };
-    is_alone(list, is_own, &own).then_some(index)
+    let is_awaited = list.iter().all(|pipeline| pipeline.then != Join::Background);
+    (is_awaited && is_alone(list, is_own, &own)).then_some(index)
 }
 
 /// Whether `list` has only commands that `is_wanted`, but for `cd`, `2>&1`, `| head` and `| tail`, and with no
@@ -351,11 +352,10 @@ pub(super) fn is_alone(list: &List, is_wanted: impl Fn(&Command) -> bool, own: &
         matches!(command.name().as_deref(), Some("head" | "tail")) && command.words[1..].iter().all(is_count)
     };
     list.iter().all(|pipeline| {
-        pipeline.then != Join::Background
-            && pipeline.stages.iter().enumerate().all(|(at, command)| {
-                is_unadorned(command)
-                    && (is_wanted(command)
-                        || if at == 0 { cd_target(command).is_some() } else { is_trimmer(command) })
-            })
+        pipeline.stages.iter().enumerate().all(|(at, command)| {
+            is_unadorned(command)
+                && (is_wanted(command)
+                    || if at == 0 { cd_target(command).is_some() } else { is_trimmer(command) })
+        })
     })
 }

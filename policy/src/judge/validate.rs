@@ -26,7 +26,15 @@ pub fn validate(policy: &Policy, authority: &Authority) -> Result<(), String> {
             command_entry(text).map_err(|problem| format!("{flag} `{}`: {problem}", visible(text)))?;
         }
     }
-    net::Reach::new(&policy.settings().network, &authority.net).map_err(|error| error.to_string())?;
+    let reach =
+        net::Reach::new(&policy.settings().network, &authority.net).map_err(|error| error.to_string())?;
+    for port in authority.published_ports()? {
+        if reach.local_ports().iter().any(|address| address.port() == port) {
+            return Err(format!(
+                "--publish {port}: this grant also reaches the host's port {port}, and one port cannot lead both ways"
+            ));
+        }
+    }
     for check in authority.checks.iter().filter(|_| role.runs >= Runs::Authorized) {
         // Each is judged with itself alone, or many checks would cost their number squared.
         let alone = Authority {

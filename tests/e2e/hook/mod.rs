@@ -7,6 +7,7 @@ mod first_day;
 mod handoff;
 mod launches;
 mod native;
+mod own_files;
 mod search;
 mod shell;
 mod stock;

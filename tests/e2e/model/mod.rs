@@ -13,7 +13,7 @@ mod ledger;
 mod native;
 mod parent;
 mod person;
-mod random;
+pub mod random;
 mod request;
 mod tree;
 mod workers;

@@ -24,7 +24,7 @@ use agent_files::{AgentFile, RoleText};
 use commands::Ruling;
 use findings::Findings;
 use paths::Site;
-use payload::Payload;
+use payload::{Payload, Permission};
 use plan::Plan;
 use table::Tools;
 
@@ -134,6 +134,16 @@ pub trait Runtime: Sync {
     /// What its own permission rules say to `script`, which the rewrite will hide from them.
     fn rule_on(&self, _payload: &Payload, _script: &str) -> Result<Ruling, String> {
         Ok(Ruling::Unruled)
+    }
+
+    /// What its own rules say against reading `file`, or with `edits` against changing it.
+    fn rule_on_file(
+        &self,
+        _payload: &Payload,
+        _edits: bool,
+        _file: &str,
+    ) -> Result<Option<Permission>, String> {
+        Ok(None)
     }
 
     /// The globs, from the top of the project, of the files that its own rules keep from searches.

@@ -34,6 +34,20 @@ pub fn met_by<'a>(sources: &'a Sources, cwd: &str, commands: &[Outline]) -> Met<
     Met { rules, is_unsure: files.has_unknown || bars_the_tool && !edited.is_empty() }
 }
 
+/// The strictest of the rules that deny, or ask about, reading or editing `file`.
+pub fn restriction(sources: &Sources, edits: bool, file: &Path) -> Option<Permission> {
+    let applies = |rule: &Rule| {
+        (rule.tool == "Read" || edits && ["Edit", "Write"].contains(&rule.tool))
+            && rule
+                .content
+                .is_none_or(|_| glob_of(rule, &sources.site.start).is_some_and(|glob| covers(&glob, file)))
+    };
+    let has = |permission: &Permission| {
+        sources.rules().any(|rule| rule.permission == *permission && applies(&rule))
+    };
+    [Permission::Deny, Permission::Ask].into_iter().find(has)
+}
+
 /// A rule for a file covers its symlinks.
 fn with_real_paths(files: &[PathBuf]) -> Vec<PathBuf> {
     files.iter().flat_map(|file| file.canonicalize().into_iter().chain([file.clone()])).collect()

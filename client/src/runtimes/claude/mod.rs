@@ -18,7 +18,7 @@ use super::adapter::agent_files::{AgentFile, RoleText};
 use super::adapter::commands::Ruling;
 use super::adapter::findings::Findings;
 use super::adapter::paths::{Site, with_home};
-use super::adapter::payload::Payload;
+use super::adapter::payload::{Payload, Permission};
 use super::adapter::plan::Plan;
 use super::adapter::{Launching, Profile, Runtime, Sender, Setup};
 use sources::Sources;
@@ -73,6 +73,10 @@ impl Runtime for Claude {
 
     fn rule_on(&self, payload: &Payload, script: &str) -> Result<Ruling, String> {
         rules::rule_on(&Sources::in_force(payload)?, payload, script)
+    }
+
+    fn rule_on_file(&self, payload: &Payload, edits: bool, file: &str) -> Result<Option<Permission>, String> {
+        Ok(file_rules::restriction(&Sources::in_force(payload)?, edits, file.as_ref()))
     }
 
     fn unreadable(&self, payload: &Payload) -> Result<Vec<String>, String> {

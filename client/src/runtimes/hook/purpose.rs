@@ -17,8 +17,7 @@ pub fn refused(subject: &str, rule: &str, reason: &str) -> Purpose {
 
 pub fn of(hook: &Hook, input: &Value) -> Result<Purpose, String> {
     let (name, tool) = hook.tool()?;
-    let file =
-        |keys| locate(hook, written_path(input, keys)?.ok_or_else(|| malformed("tool_input names no file"))?);
+    let file = |keys| file(hook, input, keys);
     let folder = |keys| Ok::<_, String>(written_path(input, keys)?.unwrap_or("."));
     Ok(match *tool {
         _ if hook.payload.tool_target_is_remote => {
@@ -80,6 +79,11 @@ pub fn of(hook: &Hook, input: &Value) -> Result<Purpose, String> {
         Tool::OtherBy(class_of) => Purpose::Other { class: class_of(input) },
         Tool::Report => Purpose::Other { class: ToolClass::Harmless },
     })
+}
+
+/// The absolute path of the file that a call names.
+pub fn file(hook: &Hook, input: &Value, keys: PathKeys) -> Result<String, String> {
+    locate(hook, written_path(input, keys)?.ok_or_else(|| malformed("tool_input names no file"))?)
 }
 
 /// The tool would use one of its keys, so several must agree.

@@ -90,6 +90,27 @@ fn before_tool(hook: &Hook, id: &str) -> Result<Reply, String> {
                 return Ok(Reply::decide(Permission::Deny, &reason));
             }
         }
+        Decision::Redirect { path } => {
+            let (Tool::Read { path: keys, .. } | Tool::Write(keys) | Tool::Edit(keys, _)) = tool else {
+                let reason = "portero: that file is private to your grant, which this tool cannot reach; use the shell.";
+                return Ok(Reply::decide(Permission::Deny, reason));
+            };
+            // The runtime would match its own rules against the copy's path, and ask about that place.
+            let named = purpose::file(hook, &input, keys)?;
+            reply.permission_decision =
+                Some(match hook.runtime.rule_on_file(&hook.payload, tool.edits(), &named)? {
+                    Some(Permission::Deny) => {
+                        return Ok(Reply::decide(
+                            Permission::Deny,
+                            "portero: the runtime's own rules forbid that file.",
+                        ));
+                    }
+                    ruled => ruled.unwrap_or(Permission::Allow),
+                });
+            for key in keys.iter().filter(|key| !input[key].is_null()).collect::<Vec<_>>() {
+                input[key] = path.clone().into();
+            }
+        }
         Decision::Exclude { names } => {
             let globs = names.iter().map(|name| excluding(name));
             let globs: Vec<_> = input["glob"].as_str().map(str::to_owned).into_iter().chain(globs).collect();

@@ -14,6 +14,7 @@ use portero_tree::clock;
 use super::{PASS, READ_RECORD, STORE_RECORD, Session, known_role, role_name};
 use crate::error::{Context, Error, Result};
 use crate::grant::Grant;
+use crate::net::Published;
 use crate::requests::{close, grant, notice};
 use crate::workspace;
 
@@ -91,6 +92,10 @@ impl Session<'_> {
                     GrantState::Open,
                     &mut Vec::new(),
                 )
+                // The parent hears of a taken port now, while it can still choose another.
+                .and_then(|authority| {
+                    Published::default().reserve(&authority.published_ports().map_err(Error::usage)?)
+                })
                 .map(|_| None),
             },
         }?;

@@ -3,6 +3,7 @@
 mod bind;
 mod identify;
 mod launch;
+mod own;
 mod report;
 mod tools;
 

@@ -14,18 +14,19 @@ use portero_policy::{
 };
 use portero_protocol::agent::{CommandKind, Decision, Intent, Purpose, ToolClass};
 use portero_protocol::{ErrorKind, Search, Tool};
-use portero_tree::{Node, Objection, PathChange, disk};
+use portero_tree::{Node, Objection, PathChange, disk, lock};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::PASS;
 use super::bind::Subagent;
+use super::own::{self, Want};
 use crate::changes::{Origin, decide};
 use crate::error::{Context, Result};
 use crate::grant::Grant;
 use crate::requests::context::RequestContext;
 use crate::requests::edits::{self, Progress};
 use crate::requests::refusal::Denial;
-use crate::requests::tools;
+use crate::requests::{own_files, tools};
 
 /// With more names than this to leave out, the gate searches by itself.
 const MAX_EXCLUDED: usize = 100;
@@ -88,7 +89,11 @@ impl Subagent<'_> {
             }
             Purpose::Read { path } => (format!("{tool} {path}"), read(&context, &path_of(&path))?),
             Purpose::List { path } => {
-                (format!("{tool} {path}"), context.may_read(&path_of(&path)).map(|_| PASS))
+                let own = own::decide(&context, &path_of(&path), Want::List)?;
+                (
+                    format!("{tool} {path}"),
+                    own.unwrap_or_else(|| context.may_read(&path_of(&path)).map(|_| PASS)),
+                )
             }
             Purpose::Search { search: wanted, can_exclude, skip, limit } => (
                 format!("{tool} {}", wanted.pattern),
@@ -107,8 +112,10 @@ impl Subagent<'_> {
         };
         match judged {
             Ok(decision) => {
-                // An edit is recorded when it ends, and the gate's own search by itself.
-                if !matches!(decision, Decision::Answer { .. } | Decision::Refuse { .. }) && !is_edit {
+                // An edit of the workspace is recorded when it ends, and the gate's own search by itself.
+                if !matches!(decision, Decision::Answer { .. } | Decision::Refuse { .. })
+                    && (!is_edit || decision != PASS)
+                {
                     context.record_use(tool, &subject)?;
                 }
                 Ok(decision)
@@ -149,11 +156,20 @@ impl Subagent<'_> {
     pub(super) fn edited(&self, id: &str, has_failed: bool) -> Result<()> {
         let grant = self.stored()?.and_then(|binding| self.session.grant_of(&binding));
         let progress = if has_failed { Progress::Abandoned } else { Progress::Succeeded };
-        grant.map_or(Ok(()), |grant| edits::end(self.session.gate, &grant, id, progress))
+        let Some(grant) = grant else { return Ok(()) };
+        edits::end(self.session.gate, &grant, id, progress)?;
+        if !lock(&grant.resources.drafts).is_empty() {
+            own_files::catch_up(&RequestContext::for_parent(self.session.gate, grant, Vec::new())?);
+        }
+        Ok(())
     }
 }
 
 fn read(context: &RequestContext, path: &Path) -> Judged {
+    let path = &own_files::original(context, path.to_owned());
+    if let Some(judged) = own::decide(context, path, Want::Read)? {
+        return Ok(judged);
+    }
     let file = match context.may_read(path) {
         Ok(file) if file.stops_at_log && file.real.is_file() => file.real,
         Ok(_) => return Ok(Ok(PASS)),
@@ -180,11 +196,15 @@ fn search(
     can_exclude: bool,
     (skip, limit): (usize, Option<usize>),
 ) -> Judged {
-    let top = match context.may_read(&path_of(search.path.as_deref().unwrap_or("."))) {
-        Ok(top) => top,
-        Err(denial) => return Ok(Err(denial)),
+    let path = path_of(search.path.as_deref().unwrap_or("."));
+    let top = match own::differs_beneath(context, &path)? {
+        true => None,
+        false => match context.may_read(&path) {
+            Ok(top) => top.inside.filter(|_| can_exclude && !top.stops_at_log),
+            Err(denial) => return Ok(Err(denial)),
+        },
     };
-    if let (true, false, Some(inside)) = (can_exclude, top.stops_at_log, &top.inside) {
+    if let Some(inside) = &top {
         let doc = context.compiled.authority().doc.as_ref().filter(|_| !context.role.reads_log);
         let hidden =
             context.snapshot.secrets.paths().iter().chain(doc).filter(|path| path.starts_with(inside));
@@ -243,6 +263,17 @@ fn edit(
     paths: &[String],
     intents: Vec<Option<Intent>>,
 ) -> Judged {
+    for path in paths {
+        match own::decide(context, &own_files::original(context, path_of(path)), Want::Write)? {
+            Some(Ok(_)) if paths.len() > 1 => {
+                let what =
+                    format!("{} is private to your grant; change it in a call of its own", visible(path));
+                return Ok(Err(Denial::blocked("private", what)));
+            }
+            Some(judged) => return Ok(judged),
+            None => {}
+        }
+    }
     if context.role.writes == Writes::Copy {
         let what = "this tool would write to the real workspace; use the shell, which works in your copy";
         return Ok(Err(Denial::blocked("role", what.into())));

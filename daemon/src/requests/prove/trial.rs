@@ -98,7 +98,7 @@ impl<'g> Trial<'g> {
         let context = &mut self.context;
         context.remains.clear();
         if std::mem::take(&mut self.is_home_used) {
-            context.grant.resources.sandboxes.clear();
+            context.grant.resources.sandboxes.clear("the proof starts over");
         }
         let (tier, confined) =
             context.grant.resources.sandboxes.strongest(&context.gate.executor, context.needs())?;

@@ -82,7 +82,7 @@ pub fn prepare(
     let text = format!("workspace={}; set -- {}\n{CHECK_OUT}", shell::quote(&root), shell::join(&words));
     let (mut complaints, stdio) = quiet_streams().cannot("check out the baseline")?;
     let launch = Launch { text: &text, judgement: None, loan: &Loan::default(), stdio: &stdio, ..*like };
-    let Some(ended) = launch.run(&*session, client)? else { return Ok(None) };
+    let Some(ended) = launch.run(&mut *session, client)? else { return Ok(None) };
     let mut printed = vec![0; 64 << 10];
     let size = complaints.read(&mut printed).unwrap_or(0);
     let printed = String::from_utf8_lossy(&printed[..size]);
@@ -94,6 +94,8 @@ pub fn prepare(
             crate::words::excerpt(revision)
         )));
     }
+    // Probe files are about to be written beneath the mount.
+    session.set_mount(None);
     let role = Role { writes: Writes::Copy, ..context.role.clone() };
     let rules = Rules { role: &role, ..context.rules() };
     let filled = (|| {
@@ -113,6 +115,7 @@ pub fn prepare(
         }
         let mut found = session.classify(&rules, u64::MAX / 2)?;
         // A secret that was committed stays hidden there too.
+        let tree = session.tree().to_owned();
         let is_secret = |change: &mut portero_tree::PathChange| {
             change.new.exists() && rules.is_secret(&change.path, Some(&tree.join(&change.path)))
         };

@@ -22,10 +22,11 @@ use portero_protocol::{Caller, Command, Connection, Done, Mode, Reply};
 use portero_tree::lock;
 
 use super::context::RequestContext;
-use super::{edits, private};
-use crate::changes::{GitEffects, Origin, Provenance, Rules, decide, deletes};
+use super::{edits, jobs, own_files, private};
+use crate::changes::{GitEffects, Rules};
 use crate::error::{Context, Error, Result};
-use crate::exec::{Cut, as_in_workspace};
+use crate::exec::{Cut, JobView, as_in_workspace};
+use crate::view::earliest_edit;
 use record::{Outcome, Purpose, RunRecord};
 use start::Finished;
 use transcript::Transcript;
@@ -81,6 +82,10 @@ pub fn run_allowed(
 ) -> Result<Done> {
     edits::settle_finished(context.gate, &context.grant)?;
     context.prepare_git(Some(client))?;
+    own_files::catch_up(context);
+    // After a restart or a pause the ports are taken anew, and the command is still worth running without.
+    context.notes.extend(context.grant.publish().err().map(|error| error.message));
+    context.notes.append(&mut lock(&context.grant.resources.untold));
     if !judgement.checks.is_empty() {
         *lock(&context.grant.resources.check_caller) = Some(request.caller.clone());
     }
@@ -184,7 +189,7 @@ fn transact(
     let limits = context.policy.settings().limits.clone();
 
     // Run the command. Only a verifier keeps what is left on the baseline, or by a command that was cut short.
-    let Finished { mut session, feed, before, lent, cut } =
+    let Finished { mut session, feed, before, lent, cut, leftover } =
         start::run_confined(context, request, judgement, record, client)?;
     if let Some(cut) = cut {
         record.note_cut(context, cut);
@@ -206,10 +211,18 @@ fn transact(
     };
     // Taking a lent file back is no change of the command's.
     found.unchanged.retain(|path| !lent.contains(path));
-    if !found.changes.is_empty() {
+    if !found.changes.is_empty() || !found.private.is_empty() {
         context.grant.workspace.poll();
     }
-    let mut meanwhile = feed.take();
+    let (mut meanwhile, since) = (feed.take(), context.snapshot.time);
+    if leftover.is_some() {
+        feed.add(&meanwhile);
+    }
+    if !found.private.is_empty()
+        && let Some(edit) = earliest_edit(&meanwhile, &context.snapshot, since)
+    {
+        session.backdate(&found, edit).cannot("mark the by-products as outdated")?;
+    }
     meanwhile.paths.extend(found.stale.iter().cloned());
     let git = GitEffects::new(&found, session.tree(), &rules);
     let (moved_ref, lost_settings) = (git.moved_ref(), git.lost_settings());
@@ -225,39 +238,34 @@ fn transact(
             .notes
             .push(format!("{} {}. Your copy is as it was before this command.", moved.path, moved.reason));
         return Ok(Outcome::Unrecorded);
-    } else if is_verifier {
-        verifier::note_edits(context, record, judgement, &found, &before);
-        settle::keep(context, session, &found, &meanwhile);
-        return Ok(Outcome::Unrecorded);
     }
 
-    // Land all of its changes, or hold them all.
-    record.note_changes(&found);
+    // Land all of a worker's changes, or hold them all.
     let mut outcome = Outcome::Unrecorded;
-    let through_git: Vec<_> = moved_ref.into_iter().chain(discards).collect();
-    if !found.changes.is_empty() || !through_git.is_empty() {
-        let spent_check = context.spent_check()?;
-        let has_deletions = found.changes.iter().any(deletes);
-        let landed = if has_deletions { context.grant.operations_in_effect()? } else { Vec::new() };
-        let origin = Origin::Command {
-            provenance: &Provenance::of(&landed),
-            tree: session.tree(),
-            through_git: &through_git,
-            meanwhile: &meanwhile,
-            spent_check: spent_check.as_deref(),
-        };
-        let objections = match decide(&found.changes, origin, &context.rules()) {
-            Ok(cleared) => settle::land(context, record, cleared, session.tree())?,
-            Err(objections) => objections,
-        };
-        if !objections.is_empty() {
-            settle::announce_private(context, &found, session.tree());
-            return settle::hold(context, record, session, found, objections).map(|()| Outcome::Recorded);
+    if is_verifier {
+        verifier::note_edits(context, record, judgement, &found, &before);
+    } else {
+        record.note_changes(&found, &*session);
+        let through_git: Vec<_> = moved_ref.into_iter().chain(discards).collect();
+        if !found.changes.is_empty() || !through_git.is_empty() {
+            let objections =
+                settle::land(context, record, &found, session.tree(), (&through_git, &meanwhile))?;
+            if !objections.is_empty() {
+                drop(leftover);
+                settle::announce_private(context, &found, session.tree());
+                return settle::hold(context, record, session, found, objections).map(|()| Outcome::Recorded);
+            }
+            outcome = Outcome::Recorded;
         }
-        outcome = Outcome::Recorded;
+        settle::announce_private(context, &found, session.tree());
     }
-    settle::announce_private(context, &found, session.tree());
-    settle::keep(context, session, &found, &meanwhile);
+
+    // Keep what stays private, and what it left running.
+    settle::keep(context, &mut *session, &found, &meanwhile);
+    if let Some(leftover) = leftover {
+        let (view, entry) = (JobView { session, feed, since, earliest_edit: None }, record.entry(context));
+        record.has_leftover = !jobs::start(context, leftover, view, entry);
+    }
     Ok(outcome)
 }
 

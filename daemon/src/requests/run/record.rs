@@ -7,12 +7,13 @@ use portero_policy::delegation::history::{self, Event};
 use portero_policy::{Judgement, Tier, Verdict};
 use portero_protocol::{Confines, Report, exit, text_of};
 use portero_store::RequestId;
-use portero_tree::{ChangeSet, PathChange, clock, summaries};
+use portero_tree::{ChangeSet, clock, summaries};
 
 use super::RunRequest;
 use crate::error::{Error, Result};
 use crate::exec::Cut;
 use crate::requests::context::RequestContext;
+use crate::view::Session;
 use crate::words;
 
 pub struct RunRecord {
@@ -32,6 +33,8 @@ pub struct RunRecord {
     pub aftermath: Vec<String>,
     /// Set if the command failed by itself.
     pub confines: Option<Confines>,
+    /// The command left processes in the background, and they are no job yet.
+    pub has_leftover: bool,
     /// What the shim exits with.
     pub exit: u8,
 }
@@ -81,6 +84,7 @@ impl RunRecord {
             outside: Vec::new(),
             aftermath: Vec::new(),
             confines: None,
+            has_leftover: false,
             exit: exit::FAILED,
         };
         let start = Entry { event: Kind::Start, verdict: None, ..record.entry(context) };
@@ -89,6 +93,11 @@ impl RunRecord {
             .record(start)
             .map_err(|error| Error::failed(format!("{error}. Nothing runs unrecorded.")))?;
         Ok(record)
+    }
+
+    /// If not, it runs on another version of the files, which has to stay as it is.
+    pub fn is_on_workspace(&self) -> bool {
+        !self.facts.on_baseline && self.proof.is_none()
     }
 
     pub fn report(&self, context: &RequestContext<'_>) -> Report {
@@ -114,7 +123,7 @@ impl RunRecord {
         entry
     }
 
-    pub fn note_changes(&mut self, found: &ChangeSet) {
+    pub fn note_changes(&mut self, found: &ChangeSet, session: &dyn Session) {
         self.facts.changes = summaries(&found.changes);
         self.facts.private = found.private.iter().cloned().collect();
         self.facts.generated = found.generated.iter().cloned().collect();
@@ -122,12 +131,8 @@ impl RunRecord {
             return;
         }
         // The text could have edited after a check. The files' times tell whether it did.
-        let written_at = |change: &PathChange| {
-            let meta =
-                change.path.ancestors().find_map(|above| self.tree.join(above).symlink_metadata().ok());
-            meta.map_or(i64::MAX, |meta| clock::changed_at(&meta))
-        };
-        let newest = found.changes.iter().filter(|change| !change.new.is_dir()).map(written_at).max();
+        let files = found.changes.iter().filter(|change| !change.new.is_dir());
+        let newest = files.map(|change| session.written_at(&change.path)).max();
         self.facts.checks.iter_mut().for_each(|check| check.after_edits |= newest < check.started_at);
     }
 
@@ -146,7 +151,7 @@ impl RunRecord {
             Cut::Timeout(after) => format!("it timed out after {} s", after.as_secs_f64()),
             Cut::Signal(_) => "its caller got a signal".into(),
             Cut::Limit(why) => why,
-            Cut::Interrupted(why) => why.into(),
+            Cut::Interrupted(why) => why,
         };
         context.notes.push(format!("stopped {}: {why} (rule {rule}). Nothing landed.", self.id));
         self.exit = exit;
@@ -157,6 +162,12 @@ impl RunRecord {
 
     /// Writes the result, unless a commit has.
     pub fn finish(&mut self, context: &mut RequestContext<'_>, outcome: Result<Outcome>) -> Result<()> {
+        if self.has_leftover {
+            context.notes.push(
+                "processes left in the background were ended, because the command's changes were not kept"
+                    .into(),
+            );
+        }
         match outcome {
             Ok(Outcome::Recorded) => return Ok(()),
             Ok(Outcome::Unrecorded) => {}

@@ -11,7 +11,7 @@ use portero_store::{Hold, OperationKind};
 use portero_tree::{ChangeSet, Objection, Root, Rule, any_beneath};
 
 use super::record::RunRecord;
-use crate::changes::Cleared;
+use crate::changes::{Origin, Provenance, decide, deletes};
 use crate::error::{Context, Error, Result};
 use crate::land::{Cause, Failure, Source};
 use crate::requests::commit::{self, Operation};
@@ -21,13 +21,25 @@ use crate::view::Session;
 use crate::words::{OUTSIDE_EFFECTS, list};
 use crate::workspace::Changed;
 
-/// Gives the objection that came up while landing, if the changes did not land for that.
+/// Lands the changes, unless something stands against them, which is then given. `through_git` stands against how
+/// the command used git, and `meanwhile` is what others changed while it ran.
 pub fn land(
     context: &mut RequestContext<'_>,
     record: &mut RunRecord,
-    cleared: Cleared<'_>,
+    found: &ChangeSet,
     tree: &Path,
+    (through_git, meanwhile): (&[Objection], &Changed),
 ) -> Result<Vec<Objection>> {
+    let spent_check = context.spent_check()?;
+    let has_deletions = found.changes.iter().any(deletes);
+    let landed = if has_deletions { context.grant.operations_in_effect()? } else { Vec::new() };
+    let provenance = &Provenance::of(&landed);
+    let origin =
+        Origin::Command { provenance, tree, through_git, meanwhile, spent_check: spent_check.as_deref() };
+    let cleared = match decide(&found.changes, origin, &context.rules()) {
+        Ok(cleared) => cleared,
+        Err(objections) => return Ok(objections),
+    };
     let tree = Root::open(tree).cannot("open the view")?;
     // The commit fills in the changes, which are many to copy.
     let changes = std::mem::take(&mut record.facts.changes);
@@ -162,7 +174,7 @@ pub fn announce_private(context: &mut RequestContext<'_>, found: &ChangeSet, tre
 /// Keeps the by-products, and a verifier's edits too. The outcome stands by now, so a loss is only announced.
 pub fn keep(
     context: &mut RequestContext<'_>,
-    session: Box<dyn Session>,
+    session: &mut dyn Session,
     found: &ChangeSet,
     meanwhile: &Changed,
 ) {

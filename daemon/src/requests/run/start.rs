@@ -4,21 +4,23 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use portero_policy::delegation::history::CheckRun;
-use portero_policy::{Judgement, RelPath, Verdict};
-use portero_protocol::Connection;
+use portero_policy::{Judgement, RelPath, Tier, Verdict};
+use portero_protocol::{Connection, Mode};
 use portero_store::GrantState;
 use portero_tree::PathChange;
 
 use super::record::RunRecord;
 use super::{RunRequest, baseline, confines, network, obstacle, screen};
 use crate::error::{Context, Result};
-use crate::exec::{Cut, Ended, Launch, Loan, editor};
+use crate::exec::{Cut, Ended, Launch, Leftover, Loan, MOST_JOBS, editor};
 use crate::requests::context::RequestContext;
 use crate::view::Session;
 use crate::words::{excerpt, list};
 use crate::workspace::Feed;
 
 pub struct Finished {
+    /// Has to end before the session does.
+    pub leftover: Option<Leftover>,
     pub session: Box<dyn Session>,
     /// What others have changed since before the view was made.
     pub feed: Feed,
@@ -45,10 +47,33 @@ pub fn run_confined(
         }
     };
     record.tree = session.tree().to_owned();
-    session.set_mount(ended.remains.take_mount());
+    let leftover = ended.leftover.take();
+    record.has_leftover = leftover.is_some();
     note_losses(context, &mut *session, record.facts.on_baseline);
+    if ended.exit.stragglers && ended.cut.is_none() {
+        let why = why_no_job(context, request, record);
+        context.notes.extend(
+            why.map(|why| format!("processes left in the background were ended with the command: {why}")),
+        );
+    }
     let cut = note_end(context, record, judgement, &loan, ended);
-    Ok(Finished { session, feed, before, lent: loan.files, cut })
+    Ok(Finished { leftover, session, feed, before, lent: loan.files, cut })
+}
+
+/// Why what the command leaves in the background cannot live on, if it cannot.
+fn why_no_job(context: &RequestContext<'_>, request: &RunRequest<'_>, record: &RunRecord) -> Option<String> {
+    let why = if !context.grant.is_lasting() {
+        "its grant lasts for one command. Use `portero grant`, or start a server and its client in one command"
+    } else if request.mode != Mode::Current {
+        "a run on the baseline, or beside it, leaves no job"
+    } else if record.tier == Tier::Landlock {
+        "on the landlock tier no later command could stop them"
+    } else if context.grant.resources.sandboxes.jobs.count_running() >= MOST_JOBS {
+        return Some(format!("the grant has {MOST_JOBS} jobs, which is the limit; `kill` one first"));
+    } else {
+        return None;
+    };
+    Some(why.into())
 }
 
 type Ran = (Box<dyn Session>, Vec<PathChange>, Ended);
@@ -91,6 +116,8 @@ fn attempt(
         screened: &screened,
         stdio: &request.stdio,
         timeout: request.timeout_ms.map_or(longest, |asked| Duration::from_millis(asked).min(longest)),
+        is_live: record.is_on_workspace(),
+        may_leave_job: why_no_job(context, request, record).is_none(),
         network: &sandboxes.network,
         reach: network::access(context, &entry),
         interruption: &interruption,
@@ -104,9 +131,9 @@ fn attempt(
     }
     let secrets = &context.snapshot.secrets;
     let secrets = if loan.files.is_empty() { secrets.clone() } else { secrets.without(&loan.files) };
-    let session = view.clone().open(&context.snapshot, &secrets).cannot("make the view")?;
+    let mut session = view.clone().open(&context.snapshot, &secrets).cannot("make the view")?;
     let before = view.edits();
-    let Some(ended) = launch.run(&*session, client)? else { return Ok(None) };
+    let Some(ended) = launch.run(&mut *session, client)? else { return Ok(None) };
     record.confines = ended.has_failed().then(|| confines::of(&confined.sandbox, &ended.checks));
     Ok(Some((session, before, ended)))
 }
@@ -143,11 +170,6 @@ fn note_end(
     record.facts.connected = ended.traffic.as_ref().is_some_and(|traffic| traffic.connected);
     let has_failed = ended.has_failed();
     let mut notes = network::notes(context, record, judgement, ended.traffic, ended.exit.code);
-    if ended.exit.stragglers && ended.cut.is_none() {
-        notes.push(
-            "processes left in the background were ended with the command: start a server and its client in one command".into(),
-        );
-    }
     // A focused run is plainly something else, but an added variable or another directory is easily overlooked.
     let is_overlooked =
         |run: &&CheckRun| !run.exact && run.exit_code == 0 && run.check.ends_with(&run.command);
@@ -167,7 +189,7 @@ fn note_end(
         ));
     }
     context.notes.append(&mut notes);
-    context.remains.push(ended.remains);
+    context.remains.extend(ended.remains);
     record.exit = ended.exit.code as u8;
     record.facts.verdict = Verdict::Ran;
     record.facts.exit_code = Some(ended.exit.code);

@@ -123,9 +123,10 @@ impl Use<'_, '_> {
         let path = visible(&self.given.to_string_lossy());
         let denial = match unseen {
             Unseen::Secret => Denial::blocked("secret", format!("{path} is a secret")),
-            Unseen::Outside => {
-                Denial::blocked("workspace", format!("{path} leads outside the workspace and your skills"))
-            }
+            Unseen::Outside => Denial::blocked(
+                "workspace",
+                format!("{path} leads outside the workspace, your skills and the files in your /tmp"),
+            ),
             Unseen::Io(error) => {
                 self.context.record_use(self.name, &self.command)?;
                 return Ok(self.failed(&error));

@@ -1,4 +1,4 @@
-//! What one grant may read: its view of the workspace and its skills, without secrets.
+//! What one grant may read: its view of the workspace, its temporary files and its skills, without secrets.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -18,6 +18,7 @@ use crate::error::Context;
 use crate::git;
 use crate::grant::CompiledGrant;
 use crate::requests::context::RequestContext;
+use crate::requests::own_files::{self, TemporaryDirs};
 use crate::view::Private;
 use crate::workspace::{Secrets, Workspace};
 
@@ -31,6 +32,7 @@ pub struct ReadScope {
     pub git: git::Environment,
     /// What the grant's view keeps.
     pub private: Option<Arc<Private>>,
+    temporary: TemporaryDirs,
     secrets: Arc<Secrets>,
     grant: Arc<CompiledGrant>,
     /// The gate's own folders, which no skill opens.
@@ -57,7 +59,7 @@ impl<E: Into<io::Error>> From<E> for Unseen {
 
 /// Where a path led.
 pub struct Found {
-    /// The folder that the paths below start from, if that is not the workspace.
+    /// The folder that the paths below start from, if that is not the workspace: a skill's, or a temporary one.
     pub skill: Option<PathBuf>,
     pub folder: Arc<Folder>,
     /// A file in `folder`. Without it, the path led to `folder` itself.
@@ -81,6 +83,7 @@ impl Content {
 
 impl ReadScope {
     pub fn of(context: &RequestContext) -> crate::error::Result<Self> {
+        own_files::catch_up(context);
         let inode = |path: PathBuf| Some(path.metadata().ok()?.ino());
         let private =
             context.grant.resources.used_view().map(|view| view.private(&context.snapshot)).transpose();
@@ -91,6 +94,7 @@ impl ReadScope {
             policy: context.policy.clone(),
             git: context.compiled.git.clone(),
             private: private.cannot("look at the grant's private files")?.flatten().map(Arc::new),
+            temporary: TemporaryDirs::of(context),
             secrets: context.snapshot.secrets.clone(),
             grant: context.compiled.clone(),
             gate: [&home.state, &home.audit].iter().filter_map(|dir| dir.canonicalize().ok()).collect(),
@@ -120,7 +124,10 @@ impl ReadScope {
                     }
                     continue;
                 };
-                let entry = folder.entry(name)?.ok_or(Errno::NOENT)?;
+                let absent = || {
+                    if self.is_temporary(skill.as_deref()) { Unseen::Outside } else { Errno::NOENT.into() }
+                };
+                let entry = folder.entry(name)?.ok_or_else(absent)?;
                 if self.hides(skill.as_deref(), &entry) {
                     return Err(Unseen::Secret);
                 }
@@ -144,8 +151,23 @@ impl ReadScope {
         Err(Errno::LOOP.into())
     }
 
-    /// The skill's folder, if any, and the rest of the path. What is absent outside is refused like what exists.
+    pub fn is_temporary(&self, top: Option<&Path>) -> bool {
+        top.is_some_and(|top| self.temporary.is_stored_at(top))
+    }
+
+    /// The skill's or temporary folder, if any, and the rest of the path. What is absent outside is refused like
+    /// what exists.
     fn place_of(&self, path: &Path) -> Result<(Option<PathBuf>, PathBuf), Unseen> {
+        let own = self.temporary.locate(path);
+        match (self.place_on_host(path), own.filter(|(stored_at, _)| stored_at.is_dir())) {
+            (Err(Unseen::Outside), Some((stored_at, rest))) => {
+                Ok((Some(stored_at.to_owned()), rest.to_owned()))
+            }
+            (place, _) => place,
+        }
+    }
+
+    fn place_on_host(&self, path: &Path) -> Result<(Option<PathBuf>, PathBuf), Unseen> {
         if let Ok(rest) = path.strip_prefix(&self.workspace.root) {
             return Ok((None, rest.to_owned()));
         }
@@ -184,6 +206,7 @@ impl ReadScope {
             None if self.secrets.sanitized(&entry.path).is_some() => false,
             None if entry.private && self.policy.secrets().is_dotenv(&entry.path) => false,
             None => self.secrets.paths().contains(&entry.path) || (!entry.private && is_named()),
+            Some(_) if self.is_temporary(skill) => false,
             Some(top) => {
                 let full = top.join(&entry.path);
                 is_named()
@@ -213,6 +236,9 @@ impl ReadScope {
             }
         }
         let mut file = folder.open(entry)?;
+        if self.is_temporary(skill) {
+            return Ok(Content::Whole(file));
+        }
         let in_git = folder.path.iter().any(|name| name.as_bytes().ends_with(b".git"));
         if in_git && self.secret_inodes().contains(&entry.inode) {
             return Err(Unseen::Secret);
@@ -240,6 +266,16 @@ impl ReadScope {
             return Ok(Content::Filtered(doc::before_log(&head(&file)?).to_vec()));
         }
         Ok(Content::Whole(file))
+    }
+
+    /// Whether what was found is the grant's own, so that the same path means another file to everybody else.
+    pub fn is_own(&self, found: &Found) -> bool {
+        let path = found.file.as_ref().map_or(&found.folder.path, |file| &file.path);
+        self.is_temporary(found.skill.as_deref()) || found.skill.is_none() && self.keeps(path)
+    }
+
+    pub fn keeps(&self, path: &Path) -> bool {
+        self.private.as_ref().is_some_and(|private| private.holds(path))
     }
 
     /// The content of the file at an absolute path.

@@ -36,6 +36,7 @@ pub(super) fn read(section: Section, item: &str, bulleted: bool) -> Reading<Vec<
             paths.into_iter().map(plain).collect()
         }
         Section::Skills | Section::Net => vec![name(item)?.to_owned()],
+        Section::Ports => ports(item)?,
     };
     if entries.iter().any(String::is_empty) { Err("it is empty") } else { Ok(entries) }
 }
@@ -45,6 +46,17 @@ pub(super) fn is_note(rest: &str) -> bool {
     let rest = rest.trim();
     let set_off = ["(", "-", "—", "–", "#", ":", "→", "=>", "<-", "<!--", "*(", "_("];
     rest.trim_matches(['.', ',', ';']).is_empty() || set_off.iter().any(|mark| rest.starts_with(mark))
+}
+
+/// As in `5173 (Vite)`, `localhost:5173` and `5173, 8000`.
+fn ports(item: &str) -> Reading<Vec<String>> {
+    let port = |word: &str| {
+        let word = word.trim_matches([' ', '`', '/']).trim_start_matches("http://");
+        let number = word.trim_start_matches("localhost:").trim_start_matches("127.0.0.1:");
+        number.parse::<u16>().ok().filter(|port| *port > 0).map(|port| port.to_string())
+    };
+    let all = |text: &str| text.split(',').map(port).collect::<Option<Vec<_>>>();
+    all(item).map_or_else(|| all(name(item)?).ok_or("it is not a port number"), Ok)
 }
 
 /// A path, a host or a skill.

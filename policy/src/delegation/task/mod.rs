@@ -92,6 +92,7 @@ pub fn describe(authority: &Authority) -> Vec<String> {
         ("known failure", &authority.known_failures),
         ("allowed command", &authority.allow),
         ("network", &authority.net),
+        ("published port", &authority.publish),
         ("output", &authority.outputs),
         ("skill", &authority.skills),
     ];

@@ -13,10 +13,11 @@ pub(super) enum Section {
     Skills,
     Allow,
     Net,
+    Ports,
     Outputs,
 }
 
-const TITLES: [(Section, &str); 8] = [
+const TITLES: [(Section, &str); 9] = [
     (
         Section::Surface,
         "allowed edit surfaces|allowed edit surface|edit surfaces|edit surface|allowed surfaces|\
@@ -47,6 +48,7 @@ const TITLES: [(Section, &str); 8] = [
     ),
     (Section::Allow, "allowed commands|comandos permitidos"),
     (Section::Net, "network|red"),
+    (Section::Ports, "ports|published ports|puertos"),
     (Section::Outputs, "outputs|salidas"),
 ];
 
@@ -119,6 +121,7 @@ impl Section {
             Self::Skills => &mut authority.skills,
             Self::Allow => &mut authority.allow,
             Self::Net => &mut authority.net,
+            Self::Ports => &mut authority.publish,
             Self::Outputs => &mut authority.outputs,
         }
     }

@@ -58,11 +58,13 @@ pub fn ask(
         screened: &screen::on_host(context, &confined, client)?,
         stdio: &stdio,
         timeout: PATIENCE,
+        is_live: false,
+        may_leave_job: false,
         network: &grant.resources.sandboxes.network,
         reach: Access { entries: &[], settings: &no_network, ..network::access(context, &entry) },
         interruption: &|| context.cancel.is_stopping().then_some("the daemon was stopped"),
     };
-    launch.run(&*session, client)?;
+    launch.run(&mut *session, client)?;
     let mut urls = [0; 8 << 10];
     let size = printed.read(&mut urls).unwrap_or(0);
     let urls = String::from_utf8_lossy(&urls[..size]);
