@@ -116,6 +116,57 @@ fn a_jobs_later_writes_never_land_and_its_by_products_reach_later_commands() {
 }
 
 #[test]
+fn a_running_command_can_wait_for_what_a_job_writes() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    let job = "(until test -e /tmp/go; do sleep 0.01; done; echo ready; mkdir build; echo 1 > build/new; sleep 600)";
+    fx.run(&worker, &format!("{job} > server.log &")).ok();
+    let wait = "touch /tmp/go; until grep -q ready server.log && test -s build/new; do sleep 0.01; done; echo 2 > build/new";
+    fx.run_with(&["--grant", &worker, "--timeout", "120"], wait).ok();
+    fx.run(&worker, "cat server.log build/new").ok().prints("ready\n2\n");
+}
+
+#[test]
+fn a_job_rests_while_its_commands_changes_land() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    let busy =
+        "python3 -c 'import time\nwhile True: open(\"src/busy\", \"a\").write(\"x\"); time.sleep(0.0001)'";
+    fx.run(&worker, &format!("echo 2 > src/a.py; {busy} & until test -s src/busy; do :; done"))
+        .ok()
+        .says("lives on");
+    let landed = fx.read("src/busy");
+    fx.run(&worker, "ps -o stat= -C python3").ok().lacks("T");
+    assert!(fx.read("src/a.py") == "2\n" && !landed.is_empty() && fx.read("src/busy") == landed);
+}
+
+#[test]
+fn a_later_commands_private_change_outlasts_a_jobs_version() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    fx.run(
+        &worker,
+        &format!("mkdir build; echo 0 | tee build/out > build/open; exec 7>> build/open; {PUPPET}"),
+    )
+    .ok();
+    in_the_job(&fx, &worker, "echo job > build/out");
+    fx.run(&worker, "echo command | tee build/out > build/open").ok();
+    let told = in_the_job(&fx, &worker, "echo job >&7");
+    assert!(told.stderr.contains("has build/open open for writing"), "{told:#?}");
+    fx.run(&worker, "cat build/out build/open").ok().prints("command\ncommand\n").lacks("for writing");
+}
+
+#[test]
+fn a_job_ends_when_its_workspace_is_moved_away() {
+    let fx = fixture();
+    fx.run(&fx.worker("src/"), "sleep 600 &").ok();
+    fx.bash("cd ..; mv project away; mkdir project; touch away/new").ok();
+    wait_until("the job is stopped", || {
+        fx.ledger().iter().any(|row| row["reason"].to_string().contains("was replaced"))
+    });
+}
+
+#[test]
 fn a_verifiers_server_sees_its_probes() {
     let fx = fixture();
     let verifier = fx.grant(&["--role", "verifier", "--allow", "*"]);
@@ -184,7 +235,7 @@ fn a_grants_jobs_share_its_limits_and_the_largest_goes() {
             fx.ledger().iter().any(|row| row["id"] == id && row["reason"].to_string().contains(limit))
         });
         fx.run(&worker, "true").ok().says(&format!("job {id}")).says(limit);
-        assert_eq!(Vec::from_iter(jobs(&fx, &worker).iter().map(|job| job["id"].clone())), [small.clone()]);
+        assert_eq!(Vec::from_iter(jobs(&fx, &worker).iter().map(|job| job["id"].clone())), [small.as_str()]);
     }
 }
 
@@ -205,18 +256,19 @@ fn killing_or_stopping_a_supervisor_frees_no_process_from_its_limits() {
 }
 
 #[test]
-fn a_lent_secret_is_masked_in_a_jobs_log() {
+fn a_secret_that_is_lent_to_a_job_reaches_neither_its_log_nor_a_later_command() {
     let fx = fixture();
-    fx.policy("[[lend]]\ncommands = [\"python3 serve.py\"]\nfiles = [\".env\"]");
-    fx.write(
-        "serve.py",
-        "import time\ntime.sleep(1)\nprint(open('.env').read(), flush=True)\ntime.sleep(600)\n",
-    )
-    .commit();
+    fx.policy("[[lend]]\ncommands = [\"python3 serve.py\"]\nfiles = [\".env\", \"build/id_rsa\"]");
+    let script = "import os, time\nopen('build/out', 'w')\ntime.sleep(1)\nos.chmod('build/id_rsa', 0o600)\n\
+                  print(open('.env').read(), flush=True)\ntime.sleep(600)\n";
+    fx.write("serve.py", script).write("build/id_rsa", CANARY).commit();
     let worker = fx.worker("src/");
     let id = fx.run(&worker, "python3 serve.py &").ok().id();
     comes_to_print(&fx, &worker, &format!("cat /tmp/portero-{id}.log"), "TOKEN=[masked]");
-    fx.run(&worker, "grep -r TOKEN . /proc/[0-9]*/cwd/ /tmp").lacks(CANARY);
+    for first in ["true", "pkill python3", "true"] {
+        let search = format!("{first}; ls build; grep -r canary . /proc/[0-9]*/cwd/ /tmp");
+        fx.run(&worker, &search).prints("out").lacks(CANARY);
+    }
 }
 
 #[test]

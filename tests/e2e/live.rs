@@ -186,6 +186,21 @@ fn what_the_command_wrote_is_not_overwritten_and_still_conflicts() {
 }
 
 #[test]
+fn a_write_that_races_with_a_push_is_never_dropped_in_silence() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    let edits = ["echo mine >> src/a.py", "sed -i 1imine src/a.py", "echo mine > src/a.py"];
+    for round in 0..60 {
+        let edit = edits[round % edits.len()];
+        let command = fx.start(&worker, &format!("cat src/a.py >/dev/null; echo; read; {edit}"));
+        fx.write("src/a.py", format!("person {round}\n"));
+        std::thread::sleep(std::time::Duration::from_micros(round as u64 * 40));
+        finish(command).exits(126).says("conflict");
+        assert_eq!(fx.read("src/a.py"), format!("person {round}\n"));
+    }
+}
+
+#[test]
 fn a_new_secret_is_taken_out_of_a_running_commands_view() {
     let fx = fixture();
     fx.write("docs/.npmrc", "fund=false\n").commit();
@@ -203,6 +218,13 @@ fn a_new_secret_is_taken_out_of_a_running_commands_view() {
     fx.bash("rm -r tests; echo later > fresh/plain").ok();
     shell.comes_to_print("cat fresh/plain", "later\n");
     assert_eq!(shell.run(&format!("grep -r {CANARY} .")), "");
+
+    // A secret comes back to a path that was covered once, after its directory went.
+    for (round, edit) in ["key w", "rm -r w", "key w/b", "key w", "mv w x; key w"].iter().enumerate() {
+        fx.bash(&format!("key() {{ mkdir -p $1; cp src/id_rsa $1/; }}; {edit}; mkdir round{round}")).ok();
+        fx.write(format!("round{round}/done"), "done");
+        shell.comes_to_print(&format!("cat round{round}/done; grep -r {CANARY} ."), "done");
+    }
     shell.finish().ok();
     assert_eq!(fx.read("src/id_rsa"), token);
 }
@@ -222,17 +244,22 @@ fn a_push_follows_no_symlink_that_the_command_has_planted() {
 #[test]
 fn output_of_a_source_that_changed_meanwhile_is_built_again_and_other_output_is_not() {
     let fx = fixture();
-    fx.write("Makefile", "all: build/a build/b\nbuild/%: src/%.py\n\tmkdir -p build; cp $< $@\n").commit();
+    fx.write("Makefile", "all: build/a build/b $(TMP)/a\n$(TMP)/a: src/a.py\n\tcp $< $@\nbuild/%: src/%.py\n\tmkdir -p build; cp $< $@\n").commit();
     for role in [
         &["--role", "worker", "--surface", "src", "--allow", "*"][..],
         &["--role", "verifier", "--allow", "*"],
     ] {
         let token = fx.grant(role);
-        let build =
-            fx.start(&token, "old=$(cat src/a.py); echo; read; make -s build/b; echo \"$old\" > build/a");
+        let build = fx.start(
+            &token,
+            "old=$(cat src/a.py); echo; read; make -s TMP=/tmp build/b; echo \"$old\" | tee /tmp/a > build/a",
+        );
         fx.write("src/a.py", format!("{}\n", role[1]));
         finish(build).ok();
-        fx.run(&token, "make; cat build/a").ok().prints("cp src/a.py").prints(role[1]).lacks("cp src/b.py");
+        fx.run(&token, "make TMP=/tmp; cat build/a /tmp/a")
+            .ok()
+            .prints(&format!("{0}\n{0}\n", role[1]))
+            .lacks("cp src/b.py");
     }
 }
 

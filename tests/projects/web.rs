@@ -44,7 +44,8 @@ fn a_vite_app_and_its_api_are_run_edited_and_looked_at() {
         write_app(&fx, api_port);
         let worker = |surface: &str, more: &str| {
             let commands = "- `node --watch api/server.js *`\n- `npx vite *`\n- `chromium *`";
-            let task = format!("## Allowed edit surfaces\n- {surface}\n## Allowed commands\n{commands}\n{more}");
+            let task =
+                format!("## Allowed edit surfaces\n- {surface}\n## Allowed commands\n{commands}\n{more}");
             fx.feed(&["grant", "--role", "worker", "--task", "-"], task).ok().stdout.trim().to_owned()
         };
         let api = worker("api", &format!("## Ports\n- {api_port}\n"));

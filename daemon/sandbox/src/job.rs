@@ -1,10 +1,16 @@
-//! What a supervisor can tell about the processes that its command left in the background.
+//! What a supervisor does with the processes that its command left in the background.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::processes::{self, Process};
 use crate::spec::JobStatus;
+
+/// A process that waits for its child to exec cannot be stopped, and writes nothing.
+const PAUSE_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Servers that build tools start unasked, by how their title starts or how one of their arguments ends.
 const BUILD_SERVERS: &[&str] = &[
@@ -48,6 +54,30 @@ fn is_build_server(command_line: &[u8]) -> bool {
         let mut words = command_line.split(|&byte| byte == 0);
         command_line.starts_with(name) || words.any(|word| word.ends_with(name) && !word.contains(&b' '))
     })
+}
+
+/// Stops every process, parents first, and gives those that were not stopped before.
+pub(crate) fn pause() -> Vec<Pid> {
+    let (start, mut paused) = (Instant::now(), Vec::new());
+    while start.elapsed() < PAUSE_PATIENCE {
+        let all = processes::descendants().unwrap_or_default();
+        let active =
+            Vec::from_iter(all.iter().filter(|one| !one.is_still).filter_map(|one| Pid::from_raw(one.pid)));
+        if active.is_empty() {
+            break;
+        }
+        for pid in active {
+            let _ = kill_process(pid, Signal::STOP);
+            paused.extend((!paused.contains(&pid)).then_some(pid));
+        }
+        std::thread::sleep(Duration::from_micros(500));
+    }
+    paused
+}
+
+/// Children go first, so that no shell finds one of its own stopped.
+pub(crate) fn resume(paused: &[Pid]) {
+    paused.iter().rev().for_each(|pid| _ = kill_process(*pid, Signal::CONT));
 }
 
 pub(crate) fn status() -> JobStatus {

@@ -53,9 +53,13 @@ pub(crate) struct Task {
 
 /// From the daemon to the supervisor of a running command.
 pub(crate) enum Control {
-    Signal { number: i32 },
+    Signal {
+        number: i32,
+    },
     Kill,
     Describe,
+    /// Let the new job go on.
+    Resume,
 }
 
 /// To the daemon.
@@ -111,7 +115,7 @@ wire!(struct Task {
     view, is_mounted, program, argv, env, cwd, umask, hidden, configs, sockets, limits, may_leave_job
 });
 wire!(enum Confinement { 0 Namespaces, 1 Landlock });
-wire!(enum Control { 0 Signal { number }, 1 Kill, 2 Describe });
+wire!(enum Control { 0 Signal { number }, 1 Kill, 2 Describe, 3 Resume });
 wire!(enum Kind { 0 Other, 1 TierUnavailable, 2 OverlayRefused, 3 Stale, 4 Gone });
 wire!(enum Order {
     0 Mapped, 1 Supervise, 2 Listen { address }, 3 Rebuild, 4 WatchResets, 5 Socket { is_ipv6 }, 6 ForgetLookups

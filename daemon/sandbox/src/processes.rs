@@ -16,6 +16,8 @@ pub(crate) struct Process {
     pub parent: i32,
     pub group: i32,
     pub resident_pages: u64,
+    /// It is stopped, or has ended.
+    pub is_still: bool,
 }
 
 impl Process {
@@ -28,9 +30,10 @@ impl Process {
         // The name comes first, in parentheses, and may hold anything.
         let after_name = stat.rsplit(|&byte| byte == b')').next()?;
         let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-        let parent = fields.nth(1)?.parse().ok()?;
+        let is_still = matches!(fields.next()?, "T" | "t" | "Z");
+        let parent = fields.next()?.parse().ok()?;
         let group = fields.next()?.parse().ok()?;
-        Some(Self { pid, parent, group, resident_pages: fields.nth(18)?.parse().ok()? })
+        Some(Self { pid, parent, group, is_still, resident_pages: fields.nth(18)?.parse().ok()? })
     }
 }
 
@@ -138,7 +141,7 @@ mod tests {
         let stat = b"7 (x) S 1 1 \xff) S 5 6 6 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 99 4096 321 0\n";
         assert_eq!(
             Process::parse(7, stat),
-            Some(Process { pid: 7, parent: 5, group: 6, resident_pages: 321 })
+            Some(Process { pid: 7, parent: 5, group: 6, resident_pages: 321, is_still: false })
         );
     }
 }

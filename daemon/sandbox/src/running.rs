@@ -51,6 +51,11 @@ impl Running {
         }
     }
 
+    /// A job is stopped from its command's end until this, so that what the command left can be read.
+    pub fn resume_job(&self) {
+        let _ = self.channel.send(&Control::Resume, &[]);
+    }
+
     /// `None` if the job has ended.
     pub fn job_status(&mut self) -> Option<JobStatus> {
         self.channel.send(&Control::Describe, &[]).ok().filter(|()| self.end.is_none())?;

@@ -53,9 +53,10 @@ pub(crate) fn serve<T: Tier>(tier: &T, daemon: &Channel, children: SignalFd) -> 
         .send(&Reply::Started { is_reusable }, mount.as_ref().map(|mount| mount.top.as_fd()).as_slice());
     drop(mount);
 
-    let mut tree = Tree { started, children, status: None, limits: task.limits };
+    let mut tree = Tree { started, children, status: None, limits: task.limits, paused: Vec::new() };
     let mut end = tree.watch(daemon, false);
     if end == End::Left && task.may_leave_job && !job::is_only_build_servers() {
+        tree.paused = job::pause();
         let _ = daemon.send(&Reply::Ended { exit: Exit { has_job: true, ..tree.exit(End::Gone) } }, &[]);
         end = tree.watch(daemon, true);
     }
@@ -85,6 +86,7 @@ struct Tree {
     /// Of the first process, once it has ended.
     status: Option<WaitStatus>,
     limits: Limits,
+    paused: Vec<Pid>,
 }
 
 impl Tree {
@@ -105,6 +107,7 @@ impl Tree {
                     Ok((Control::Describe, _)) => {
                         drop(daemon.send(&Reply::Described { status: job::status() }, &[]))
                     }
+                    Ok((Control::Resume, _)) => job::resume(&std::mem::take(&mut self.paused)),
                     Ok((Control::Kill, _)) | Err(_) => return End::Asked,
                 }
             }

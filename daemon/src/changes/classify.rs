@@ -298,6 +298,14 @@ impl<'a> Classifier<'a> {
         self.found.private.insert(private.top);
     }
 
+    /// The command changed `path`, and the view may no longer show that.
+    pub fn overwritten(&mut self, path: &RelPath) -> io::Result<()> {
+        if !self.is_by_product(path)? {
+            self.found.overwritten.push(path.clone());
+        }
+        Ok(())
+    }
+
     /// Whether a file at `path` would stay private.
     pub fn is_by_product(&mut self, path: &RelPath) -> io::Result<bool> {
         Ok(self.by_product(path, false)?.is_some())

@@ -20,10 +20,10 @@ use crate::workspace::Changed;
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
     /// A command left the files in `tree`. `meanwhile` is what others changed since the request began, and
-    /// `spent_check` is a check whose corrections are spent. `through_git` stands against how it used git.
+    /// `spent_check` is a check whose corrections are spent. `known` stands against it whatever its changes are.
     Command {
         tree: &'a Path,
-        through_git: &'a [Objection],
+        known: &'a [Objection],
         meanwhile: &'a Changed,
         provenance: &'a Provenance,
         spent_check: Option<&'a str>,
@@ -81,17 +81,12 @@ pub fn decide<'c>(
         match by_rules {
             Some(barred) if !barred.rule.can_be_approved() => Some(barred),
             _ if meanwhile.is_some_and(|meanwhile| conflicts(change, meanwhile, rules)) => {
-                Some(Objection::new(
-                    Rule::Conflict,
-                    &change.path,
-                    "was changed by someone else while the command ran",
-                ))
+                Some(Objection::conflict(&change.path))
             }
             _ => by_rules,
         }
     };
-    let mut objections =
-        if let Origin::Command { through_git, .. } = origin { through_git.to_vec() } else { Vec::new() };
+    let mut objections = if let Origin::Command { known, .. } = origin { known.to_vec() } else { Vec::new() };
     objections.extend(match origin {
         Origin::Command { provenance, .. } => object_to_deletions(changes, provenance, rules),
         Origin::Amendment { .. } => object_to_deletions(changes, &Provenance::default(), rules),

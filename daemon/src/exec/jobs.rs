@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use portero_ledger::{Entry, Kind, Ledger};
+use portero_policy::RelPath;
 use portero_sandbox::{JobStatus, Running};
 use portero_tree::clock::FileTime;
 use portero_tree::{disk, lock};
@@ -47,6 +48,8 @@ pub struct JobView {
     pub feed: Feed,
     pub since: FileTime,
     pub earliest_edit: Option<FileTime>,
+    /// Those of its diverged files that the grant has been told of.
+    pub told: Vec<RelPath>,
 }
 
 pub struct Job {
@@ -74,6 +77,7 @@ impl Jobs {
         ledger: &Arc<Ledger>,
     ) -> io::Result<PathBuf> {
         let Leftover { running, mut surroundings } = leftover;
+        running.resume_job();
         let Entry { id, command, grant, name, role, workspace, policy, tier, .. } = request;
         let about = Entry {
             event: Kind::Job,

@@ -46,6 +46,8 @@ pub struct Launch<'a> {
     pub may_leave_job: bool,
     pub network: &'a Network,
     pub reach: net::Access<'a>,
+    /// Called a few times a second while a live command runs.
+    pub upkeep: &'a dyn Fn(),
     /// Gives the reason once the command should be stopped.
     pub interruption: &'a dyn Fn() -> Option<&'static str>,
 }
@@ -148,7 +150,7 @@ impl Launch<'_> {
         };
         session.set_mount(mount);
         let mut disk = DiskWatch::new(limits);
-        let Self { is_live, timeout, interruption, .. } = *self;
+        let Self { is_live, timeout, upkeep, interruption, .. } = *self;
         let wait = Wait {
             running: &mut running,
             output: &mut output,
@@ -157,6 +159,7 @@ impl Launch<'_> {
             disk: &mut disk,
             is_live,
             timeout,
+            upkeep,
             interruption,
         };
         let (exit, cut) = wait.run(client)?;

@@ -81,6 +81,8 @@ pub struct Wait<'a> {
     pub disk: &'a mut DiskWatch,
     pub is_live: bool,
     pub timeout: Duration,
+    /// Called a few times a second.
+    pub upkeep: &'a dyn Fn(),
     /// Gives the reason once the command should be stopped.
     pub interruption: &'a dyn Fn() -> Option<&'static str>,
 }
@@ -107,6 +109,7 @@ impl Wait<'_> {
         let start = Instant::now();
         let (mut deadline, mut follow_at) = (self.timeout, TICK / 2);
         let (mut exit, mut cut) = (None, None);
+        let mut upkeep_at = TICK;
         while exit.is_none() || !self.output.is_delivered() {
             let pause = if caller.has_line() {
                 Duration::ZERO
@@ -122,6 +125,11 @@ impl Wait<'_> {
                 pause,
             );
             self.output.relay();
+            let now = start.elapsed();
+            if self.is_live && is_running && now >= upkeep_at {
+                (self.upkeep)();
+                upkeep_at = start.elapsed() + (TICK * 2).max((start.elapsed() - now) * 10);
+            }
 
             if ready[0] || caller.has_line() {
                 let Some(Request::Signal { number }) =

@@ -31,7 +31,8 @@ pub fn start(context: &mut RequestContext<'_>, leftover: Leftover, view: JobView
     let pids = status.map(|status| format!(" (pid {})", list(status.pids))).unwrap_or_default();
     context.notes.push(format!(
         "what was left in the background lives on as job {id}{pids}, until you `kill` it or your grant ends. It sees \
-         edits once they have landed. What it writes from now on stays private and never lands, and its output goes to {}",
+         edits once they have landed, and its output goes to {}. What it writes from now on stays private and never \
+         lands: your commands see its by-products and what it puts in /tmp, and nothing else of it.",
         log.display()
     ));
     true
@@ -60,9 +61,18 @@ pub fn collect(context: &RequestContext<'_>) {
 }
 
 fn keep_by_products(context: &RequestContext<'_>, job: &Arc<Job>) -> io::Result<()> {
-    let JobView { session, feed, since, earliest_edit: earliest } = &mut *lock(&job.view);
+    let JobView { session, feed, since, earliest_edit: earliest, told } = &mut *lock(&job.view);
     let mut found = session.classify(&context.rules(), context.policy.settings().limits.disk_bytes())?;
     found.unchanged.clear();
+    let untold = Vec::from_iter(session.diverged().into_iter().filter(|path| !told.contains(path)));
+    if !untold.is_empty() {
+        lock(&context.grant.resources.untold).push(format!(
+            "job {} has {} open for writing, so it does not get your change, and you do not get its own. Restart it",
+            job.id(),
+            list(&untold)
+        ));
+        told.extend(untold);
+    }
     if !found.private.is_empty() {
         context.grant.note_view_in_use();
         *earliest = earliest_edit(&feed.take(), &context.snapshot, *since).into_iter().chain(*earliest).min();

@@ -91,6 +91,9 @@ pub trait Session: Send {
     /// [`Session::classify`] gives what was written since the one before.
     fn leave_to_job(&mut self);
 
+    /// The files of which a job and the grant each have their own version, because the job has them open for writing.
+    fn diverged(&self) -> Vec<RelPath>;
+
     /// Whether the view, with `elsewhere` more bytes, takes more than `limit`.
     fn exceeds(&self, limit: u64, elsewhere: u64) -> bool;
 

@@ -18,7 +18,7 @@ use portero_policy::Tier;
 use portero_tree::ScratchDir;
 
 use crate::workspace::Workspace;
-pub use backdate::earliest_edit;
+pub use backdate::{backdate, earliest_edit};
 use copy::CopyView;
 pub use interface::{Session, View};
 use overlay::OverlayView;

@@ -51,6 +51,8 @@ pub struct Workspace {
     /// Counts the times that a `.gitignore` may have changed.
     ignore_revision: AtomicU64,
     used_at: AtomicU64,
+    /// The inotify instance that watches a view while one file is pushed into it. A user may have only a few.
+    pub view_events: Mutex<Option<OwnedFd>>,
     /// Why overlayfs could not be mounted here.
     pub overlay_refused: Mutex<Option<String>>,
 }
@@ -102,6 +104,7 @@ impl Workspace {
             admission: Mutex::default(),
             ignore_revision: AtomicU64::new(0),
             used_at: clock::now_ms().into(),
+            view_events: Mutex::default(),
             overlay_refused: Mutex::default(),
         })
     }
@@ -280,6 +283,7 @@ impl Workspace {
         if self.used_at.load(Ordering::Relaxed) < time && lock(&self.state).take().is_some() {
             self.notify_feeds(&Changed::unknown());
             self.git_cache.clear();
+            lock(&self.view_events).take();
             if let Ok(mut repositories) = self.repositories.try_lock() {
                 *repositories = Repositories::default();
             }

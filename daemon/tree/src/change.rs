@@ -72,6 +72,8 @@ pub struct ChangeSet {
     pub unchanged: BTreeSet<RelPath>,
     /// Files of which the command saw an outdated version.
     pub stale: Vec<RelPath>,
+    /// Files that the command changed in the very moment at which somebody else's change was brought into its view.
+    pub overwritten: Vec<RelPath>,
     /// What was written or removed in the private git directories.
     pub git: Vec<RelPath>,
 }
@@ -119,6 +121,10 @@ pub struct Objection {
 impl Objection {
     pub fn new(rule: Rule, path: &RelPath, reason: impl Into<String>) -> Self {
         Self { rule, path: path.clone(), reason: reason.into() }
+    }
+
+    pub fn conflict(path: &RelPath) -> Self {
+        Self::new(Rule::Conflict, path, "was changed by someone else while the command ran")
     }
 
     pub fn in_use(path: &RelPath) -> Self {

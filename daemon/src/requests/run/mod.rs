@@ -19,14 +19,13 @@ use portero_policy::delegation::evidence::compare;
 use portero_policy::delegation::history::{self, CheckRun};
 use portero_policy::{Judgement, Next, Verdict, Writes, shell};
 use portero_protocol::{Caller, Command, Connection, Done, Mode, Reply};
-use portero_tree::lock;
+use portero_tree::{Objection, lock};
 
 use super::context::RequestContext;
 use super::{edits, jobs, own_files, private};
 use crate::changes::{GitEffects, Rules};
 use crate::error::{Context, Error, Result};
 use crate::exec::{Cut, JobView, as_in_workspace};
-use crate::view::earliest_edit;
 use record::{Outcome, Purpose, RunRecord};
 use start::Finished;
 use transcript::Transcript;
@@ -211,18 +210,13 @@ fn transact(
     };
     // Taking a lent file back is no change of the command's.
     found.unchanged.retain(|path| !lent.contains(path));
-    if !found.changes.is_empty() || !found.private.is_empty() {
-        context.grant.workspace.poll();
-    }
+    context.grant.workspace.poll();
     let (mut meanwhile, since) = (feed.take(), context.snapshot.time);
     if leftover.is_some() {
         feed.add(&meanwhile);
     }
-    if !found.private.is_empty()
-        && let Some(edit) = earliest_edit(&meanwhile, &context.snapshot, since)
-    {
-        session.backdate(&found, edit).cannot("mark the by-products as outdated")?;
-    }
+    settle::outdate_output(context, record.tier, &mut *session, &found, &meanwhile)
+        .cannot("mark the command's output as outdated")?;
     meanwhile.paths.extend(found.stale.iter().cloned());
     let git = GitEffects::new(&found, session.tree(), &rules);
     let (moved_ref, lost_settings) = (git.moved_ref(), git.lost_settings());
@@ -246,10 +240,10 @@ fn transact(
         verifier::note_edits(context, record, judgement, &found, &before);
     } else {
         record.note_changes(&found, &*session);
-        let through_git: Vec<_> = moved_ref.into_iter().chain(discards).collect();
-        if !found.changes.is_empty() || !through_git.is_empty() {
-            let objections =
-                settle::land(context, record, &found, session.tree(), (&through_git, &meanwhile))?;
+        let overwritten = found.overwritten.iter().map(Objection::conflict);
+        let known: Vec<_> = moved_ref.into_iter().chain(discards).chain(overwritten).collect();
+        if !found.changes.is_empty() || !known.is_empty() {
+            let objections = settle::land(context, record, &found, session.tree(), (&known, &meanwhile))?;
             if !objections.is_empty() {
                 drop(leftover);
                 settle::announce_private(context, &found, session.tree());
@@ -263,7 +257,8 @@ fn transact(
     // Keep what stays private, and what it left running.
     settle::keep(context, &mut *session, &found, &meanwhile);
     if let Some(leftover) = leftover {
-        let (view, entry) = (JobView { session, feed, since, earliest_edit: None }, record.entry(context));
+        let (view, entry) =
+            (JobView { session, feed, since, earliest_edit: None, told: Vec::new() }, record.entry(context));
         record.has_leftover = !jobs::start(context, leftover, view, entry);
     }
     Ok(outcome)

@@ -2,40 +2,42 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
 
 use portero_policy::delegation::history::{self, Event};
-use portero_policy::{RelPath, Verdict, Writes};
+use portero_policy::{RelPath, Tier, Verdict, Writes};
 use portero_protocol::exit;
 use portero_store::{Hold, OperationKind};
-use portero_tree::{ChangeSet, Objection, Root, Rule, any_beneath};
+use portero_tree::clock::modified_at;
+use portero_tree::{ChangeSet, Next, Objection, Root, Rule, any_beneath, walk};
 
 use super::record::RunRecord;
 use crate::changes::{Origin, Provenance, decide, deletes};
 use crate::error::{Context, Error, Result};
+use crate::exec::temporary_dirs;
 use crate::land::{Cause, Failure, Source};
 use crate::requests::commit::{self, Operation};
 use crate::requests::context::RequestContext;
 use crate::requests::refusal::teach_hold;
-use crate::view::Session;
+use crate::view::{Session, backdate, earliest_edit};
 use crate::words::{OUTSIDE_EFFECTS, list};
 use crate::workspace::Changed;
 
-/// Lands the changes, unless something stands against them, which is then given. `through_git` stands against how
-/// the command used git, and `meanwhile` is what others changed while it ran.
+/// Lands the changes, unless something stands against them, which is then given. `known` stands against the
+/// command whatever its changes are, and `meanwhile` is what others changed while it ran.
 pub fn land(
     context: &mut RequestContext<'_>,
     record: &mut RunRecord,
     found: &ChangeSet,
     tree: &Path,
-    (through_git, meanwhile): (&[Objection], &Changed),
+    (known, meanwhile): (&[Objection], &Changed),
 ) -> Result<Vec<Objection>> {
     let spent_check = context.spent_check()?;
     let has_deletions = found.changes.iter().any(deletes);
     let landed = if has_deletions { context.grant.operations_in_effect()? } else { Vec::new() };
     let provenance = &Provenance::of(&landed);
-    let origin =
-        Origin::Command { provenance, tree, through_git, meanwhile, spent_check: spent_check.as_deref() };
+    let origin = Origin::Command { provenance, tree, known, meanwhile, spent_check: spent_check.as_deref() };
     let cleared = match decide(&found.changes, origin, &context.rules()) {
         Ok(cleared) => cleared,
         Err(objections) => return Ok(objections),
@@ -118,6 +120,37 @@ pub fn hold(
     context.notes.push(teach_hold(&hold, &context.grant, &record.aftermath));
     context.notes.extend(record.facts.connected.then(|| OUTSIDE_EFFECTS.into()));
     Ok(())
+}
+
+/// If a source has changed `meanwhile`, makes the command's by-products and temporary files older than that.
+pub fn outdate_output(
+    context: &RequestContext<'_>,
+    tier: Tier,
+    session: &mut dyn Session,
+    found: &ChangeSet,
+    meanwhile: &Changed,
+) -> io::Result<()> {
+    let since = context.snapshot.time;
+    let mut temporary = Vec::new();
+    for (_, dir) in temporary_dirs(&context.grant.dir, tier).into_iter().filter(|_| !meanwhile.is_empty()) {
+        let mut files = Vec::new();
+        let _ = walk(&dir, |path, _, meta| {
+            files.extend(
+                (meta.is_file() && modified_at(meta) >= since).then(|| (modified_at(meta), path.clone())),
+            );
+            Ok(Next::Enter)
+        });
+        temporary.extend((!files.is_empty()).then_some((dir, files)));
+    }
+    let has_output = !found.private.is_empty() || !temporary.is_empty();
+    let Some(edit) = has_output.then(|| earliest_edit(meanwhile, &context.snapshot, since)).flatten() else {
+        return Ok(());
+    };
+    for (dir, files) in temporary {
+        // Jobs and other commands are at work there, and may take any file away.
+        let _ = backdate(&Root::open(&dir)?, files, edit);
+    }
+    session.backdate(found, edit)
 }
 
 /// Tells whether the grant has landed a change to a path. Its history is read only if that is asked.

@@ -14,6 +14,7 @@ use super::{RunRequest, baseline, confines, network, obstacle, screen};
 use crate::error::{Context, Result};
 use crate::exec::{Cut, Ended, Launch, Leftover, Loan, MOST_JOBS, editor};
 use crate::requests::context::RequestContext;
+use crate::requests::jobs;
 use crate::view::Session;
 use crate::words::{excerpt, list};
 use crate::workspace::Feed;
@@ -120,6 +121,7 @@ fn attempt(
         may_leave_job: why_no_job(context, request, record).is_none(),
         network: &sandboxes.network,
         reach: network::access(context, &entry),
+        upkeep: &|| jobs::collect(context),
         interruption: &interruption,
     };
     let view = context.view(tier, record.facts.on_baseline);

@@ -184,9 +184,15 @@ impl Mirror {
         disk::imitate(&self.dir, &self.source.metadata()?)
     }
 
-    /// Takes over what `other`, a copy in use since `since`, keeps. Gives the kept paths that its command has
-    /// touched, which are not to be trusted.
-    pub fn adopt(&mut self, other: &Path, kept: &Kept, since: FileTime) -> io::Result<BTreeSet<RelPath>> {
+    /// Takes over what `other`, a copy in use since `since`, keeps, but for `lent`. Gives the kept paths that its
+    /// command has touched, which are not to be trusted.
+    pub fn adopt(
+        &mut self,
+        other: &Path,
+        kept: &Kept,
+        since: FileTime,
+        lent: &[RelPath],
+    ) -> io::Result<BTreeSet<RelPath>> {
         let dir = self.dir.clone();
         let relocation = self.in_place.then_some(Relocation { workspace: other, copy: &dir });
         let (source, mut unfinished) = (Root::open(other)?, BTreeSet::new());
@@ -200,7 +206,7 @@ impl Mirror {
                 let twin = dir.join(top.descendant(rest));
                 if meta.is_dir() {
                     dirs.extend(fs::create_dir(&twin).map(|()| (twin, meta.clone())));
-                } else {
+                } else if !lent.contains(&top.descendant(rest)) {
                     let _ = copy_entry(original, &twin, meta, relocation.as_ref());
                 }
                 Ok(Next::Enter)

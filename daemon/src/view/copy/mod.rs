@@ -40,7 +40,13 @@ struct State {
     /// The paths to bring into the current copy again.
     redo: BTreeSet<RelPath>,
     /// Kept files that the current copy does not have yet.
-    arrivals: Vec<Arc<Parcel>>,
+    arrivals: Vec<Arrival>,
+}
+
+struct Arrival {
+    parcel: Arc<Parcel>,
+    /// Those of its files and removals that nothing has replaced since.
+    wanted: BTreeSet<RelPath>,
 }
 
 /// The copy that has what is kept, in use or not.
@@ -49,6 +55,8 @@ struct Current {
     dir: PathBuf,
     /// When its latest command got it. `None` if that has ended, and left it to a job.
     since: Option<FileTime>,
+    /// The secrets that were lent to that command.
+    lent: Vec<RelPath>,
 }
 
 /// Paths that were moved out of a copy. The file of each is named by its index, and absent for a deletion.
@@ -75,14 +83,17 @@ impl CopyView {
         let ready = self.bring_up_to_date(state, secrets).and_then(|copy| self.unpack_arrivals(state, copy));
         let copy = ready.inspect_err(|_| state.lose_copy())?;
         let since = Some(clock::file_time());
-        state.current = Some(Current { holder: copy.holder.clone(), dir: copy.dir.clone(), since });
+        state.current =
+            Some(Current { holder: copy.holder.clone(), dir: copy.dir.clone(), since, lent: Vec::new() });
         Ok(copy)
     }
 
     fn unpack_arrivals(&self, state: &mut State, mut copy: Mirror) -> io::Result<Mirror> {
         if !state.arrivals.is_empty() {
-            for parcel in mem::take(&mut state.arrivals) {
-                parcel.unpack(&copy.dir, &self.scratch, |path| state.tracker.kept.holds(path))?;
+            for Arrival { parcel, wanted } in mem::take(&mut state.arrivals) {
+                parcel.unpack(&copy.dir, &self.scratch, |path| {
+                    wanted.contains(path) && state.tracker.kept.holds(path)
+                })?;
             }
             copy.touched(&mut Unlocked::default())?;
         }
@@ -103,7 +114,8 @@ impl CopyView {
         copy.sync(secrets, &Kept::default(), BTreeSet::new())?;
         if let Some(busy) = &state.current {
             // What the running command has touched may be half written, or never land.
-            let unfinished = copy.adopt(&busy.dir, &tracker.kept, busy.since.unwrap_or(FileTime::MAX))?;
+            let unfinished =
+                copy.adopt(&busy.dir, &tracker.kept, busy.since.unwrap_or(FileTime::MAX), &busy.lent)?;
             unfinished.iter().for_each(|top| tracker.kept.forget(top));
             tracker.losses.dropped.extend(unfinished.iter().cloned());
             copy.sync(secrets, &tracker.kept, unfinished)?;
@@ -119,6 +131,25 @@ fn is_current(current: &Option<Current>, copy: &Mirror) -> bool {
 impl State {
     fn catch_up(&mut self, snapshot: &WorkspaceSnapshot) {
         self.redo.extend(self.tracker.catch_up(&snapshot.root, snapshot.time).unwrap_or_default());
+    }
+
+    fn add_arrival(&mut self, parcel: Arc<Parcel>) {
+        let wanted = parcel.removed.iter().chain(&parcel.paths).cloned().collect();
+        self.arrivals.push(Arrival { parcel, wanted });
+    }
+
+    /// Newer versions of `files` are kept now, so those that wait are of no use.
+    fn supersede<'a>(&mut self, files: impl Iterator<Item = &'a RelPath> + Clone) {
+        self.arrivals.retain_mut(|Arrival { parcel, wanted }| {
+            for file in files.clone() {
+                wanted.remove(file);
+                // The directories above a file are made with it.
+                file.descent()
+                    .filter(|dir| !parcel.removed.contains(dir))
+                    .for_each(|dir| _ = wanted.remove(&dir));
+            }
+            !wanted.is_empty()
+        });
     }
 
     /// Taking the current copy from a running command would cost that command its own by-products.
@@ -145,6 +176,7 @@ impl View for CopyView {
         let copy = self.check_out(&mut state, secrets)?;
         let mut live = Live::new(&self.workspace, snapshot, secrets);
         live.add_changes(copy.pending());
+        state.current.iter_mut().for_each(|current| current.lent = live.lent());
         state.tracker.start(&mut live);
         Ok(Box::new(CopySession::new(self.clone(), copy, live, &mut state)))
     }
@@ -216,7 +248,8 @@ impl View for CopyView {
             &snapshot.root,
         );
         state.tracker.inboxes(None).iter().for_each(|inbox| inbox.deliver(&parcel));
-        state.arrivals.push(parcel);
+        state.supersede([path].into_iter());
+        state.add_arrival(parcel);
         Ok(())
     }
 

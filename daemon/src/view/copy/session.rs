@@ -58,11 +58,21 @@ impl CopySession {
         lock(&self.view.state).tracker.kept.would_exceed(more, limit, &self.tree, is_replaced)
     }
 
+    fn push(&mut self, push: impl FnOnce(&mut Live, &Target<'_>) -> io::Result<()>) -> io::Result<()> {
+        let Some(copy) = &self.copy else { return Ok(()) };
+        let (tree, has_touched) =
+            (&Root::open(&self.tree)?, &|path: &RelPath, now: Option<&_>| copy.differs(path, now));
+        push(&mut self.live, &Target { view: tree, store: tree, is_overlay: false, has_touched })
+    }
+
     /// What the command has done since the last look.
     fn compare(&mut self) -> io::Result<Vec<Touch>> {
         let Some(copy) = &mut self.copy else { return Ok(Vec::new()) };
+        let is_withheld = self.live.withheld();
         let (mut touched, marks) = (copy.touched(&mut self.unlocked)?, &mut self.live.marks);
-        touched.retain(|touch| !marks.account_for(&touch.path, touch.meta.as_ref()));
+        touched.retain(|touch| {
+            !is_withheld(&touch.path) && !marks.account_for(&touch.path, touch.meta.as_ref())
+        });
         let mut vanished = BTreeSet::from_iter(marks.vanished(&Root::open(&self.tree)?));
         touched.iter().for_each(|touch| _ = vanished.remove(&touch.path));
         touched.extend(vanished.into_iter().map(Touch::deletion));
@@ -88,7 +98,9 @@ impl CopySession {
         }
         let parcel = Arc::new(parcel);
         inboxes.iter().for_each(|inbox| inbox.deliver(&parcel));
-        state.arrivals.extend(is_behind.then_some(parcel));
+        if is_behind {
+            state.add_arrival(parcel);
+        }
         Ok(())
     }
 
@@ -171,10 +183,11 @@ impl Session for CopySession {
     }
 
     fn follow(&mut self, _: &Sandbox) -> io::Result<()> {
-        let Some(copy) = &self.copy else { return Ok(()) };
-        let (tree, has_touched) =
-            (&Root::open(&self.tree)?, &|path: &RelPath, now: Option<&_>| copy.differs(path, now));
-        self.live.follow(&Target { view: tree, store: tree, is_overlay: false, has_touched }, &|| Ok(()))
+        self.push(|live, target| live.follow(target, &|| Ok(())))
+    }
+
+    fn diverged(&self) -> Vec<RelPath> {
+        self.live.diverged.iter().cloned().collect()
     }
 
     fn leave_to_job(&mut self) {
@@ -187,6 +200,9 @@ impl Session for CopySession {
     }
 
     fn classify(&mut self, rules: &Rules<'_>, limit: u64) -> io::Result<ChangeSet> {
+        if self.live.is_job {
+            self.push(Live::receive)?;
+        }
         self.touched = Some(self.compare()?);
         let touched = self.touched.as_deref().unwrap_or_default();
         let written =
@@ -197,6 +213,7 @@ impl Session for CopySession {
         lock(&self.view.state).tracker.kept.bytes += written;
         let mut classifier = Classifier::new(rules, &self.tree);
         classifier.room = limit;
+        self.live.overwritten.iter().try_for_each(|path| classifier.overwritten(path))?;
         let mut skipped: Option<&RelPath> = None;
         for Touch { path, meta, .. } in touched {
             match meta {
@@ -248,11 +265,23 @@ impl Session for CopySession {
         let touched = self.touched.take().unwrap_or_default();
         let (kept, rest): (Vec<_>, _) =
             touched.into_iter().partition(|touch| state.tracker.kept.holds(&touch.path));
+        if is_kept {
+            state.supersede(
+                kept.iter()
+                    .filter(|touch| touch.meta.as_ref().is_none_or(|meta| !meta.is_dir()))
+                    .map(|touch| &touch.path),
+            );
+        }
         let sent = if is_kept { self.send(&kept, &mut state, !is_ours) } else { Ok(()) };
         if !self.live.is_job {
             self.clean_up(&mut state, Ok(rest));
         } else if let Some(current) = state.current.as_mut().filter(|_| is_ours) {
             current.since = None;
+            // A copy with a lent secret in it must never serve another command.
+            if !current.lent.is_empty() {
+                let other = view.check_out(&mut state, &snapshot.secrets)?;
+                state.idle.push(other);
+            }
         }
         self.unlocked = Unlocked::default();
         sent.map(|()| is_kept)

@@ -5,6 +5,7 @@
 
 mod batch;
 mod caches;
+mod guard;
 mod marks;
 mod parcel;
 mod push;
@@ -22,6 +23,7 @@ use portero_policy::RelPath;
 use portero_tree::clock::FileTime;
 use portero_tree::{PathChange, Root, beneath, change_at, lock};
 
+use crate::changes::journals::database_of;
 use crate::workspace::{Changed, Feed, Identity, Secrets, Workspace, WorkspaceSnapshot};
 pub use caches::ToolCaches;
 pub use marks::{Author, Mark, Marks};
@@ -36,6 +38,8 @@ const FIRST_LOOK: Duration = Duration::from_millis(50);
 const SETTLING: Duration = Duration::from_millis(120);
 /// Where no events come, the tree is compared this often at most, and for a tenth of the time at most.
 const UNWATCHED: (Duration, u32) = (Duration::from_millis(200), 10);
+/// For how long a job may be without its workspace.
+const PATIENCE: Duration = Duration::from_secs(2);
 /// Every command's end looks at each mark, so a mount with more is not kept.
 const MOST_KEPT_MARKS: usize = 400;
 
@@ -64,6 +68,10 @@ pub struct Live {
     /// The view had all that changed before this time.
     since: FileTime,
     pub marks: Marks,
+    /// The files that the command changed just as they were pushed, so that its change may be gone.
+    pub overwritten: BTreeSet<RelPath>,
+    /// The files that a job has open for writing, and that a later command changed in its own view.
+    pub diverged: BTreeSet<RelPath>,
     /// The view equals a fresh one, but for the command's writes and for what waits in the feed.
     is_exact: bool,
     /// Its command has ended, so nothing that is written in it will land.
@@ -72,6 +80,7 @@ pub struct Live {
     settling: Changed,
     next_look: Option<Instant>,
     rests_until: Instant,
+    failing_since: Option<Instant>,
 }
 
 impl Live {
@@ -86,6 +95,9 @@ impl Live {
             private: BTreeSet::new(),
             since: snapshot.time,
             marks: Marks::default(),
+            overwritten: BTreeSet::new(),
+            diverged: BTreeSet::new(),
+            failing_since: None,
             is_exact: true,
             is_job: false,
             settling: Changed::default(),
@@ -143,24 +155,20 @@ impl Live {
             return Ok(());
         }
         let changed = self.feed.take();
-        let parcels = self.inbox.as_ref().map(|inbox| std::mem::take(&mut *lock(&inbox.parcels)));
+        self.receive(target)?;
         let is_due = self.next_look.take_if(|due| start >= *due).is_some();
-        for parcel in parcels.unwrap_or_default() {
-            self.unpack(target, &parcel)?;
-        }
         if changed.is_empty() && !is_due {
             return Ok(());
         }
         let workspace = self.workspace.clone();
-        let Some((policy, git)) = workspace.latest_settings() else { return Ok(()) };
-        // Another directory at the workspace's path has nothing to do with this view.
-        let snapshot =
-            workspace.refresh(&policy, &git).ok().filter(|snapshot| snapshot.identity == self.identity);
-        let Some(snapshot) = snapshot else {
-            self.is_exact = false;
-            self.rests_until = start + UNWATCHED.0;
-            return Ok(());
-        };
+        let latest = workspace.latest_settings().and_then(|(policy, git)| {
+            // Another directory at the workspace's path has nothing to do with this view.
+            let snapshot =
+                workspace.refresh(&policy, &git).ok().filter(|now| now.identity == self.identity)?;
+            Some((policy, git, snapshot))
+        });
+        let Some((policy, git, snapshot)) = latest else { return self.try_later(&changed) };
+        self.failing_since = None;
         self.hide_new_secrets(target, &snapshot)?;
         let has_dirs =
             !changed.lost_dirs.is_empty() || changed.paths.iter().any(|path| snapshot.root.is_dir(path));
@@ -180,6 +188,7 @@ impl Live {
         let mut push =
             Push { live: self, target, from, source, is_running: true, is_ignored: &mut is_ignored };
         push.changes(&changed, forget_lookups)?;
+        self.hide_again(target, from)?;
         let rest = if snapshot.watched {
             start.elapsed() / 2
         } else {
@@ -189,10 +198,43 @@ impl Live {
         Ok(())
     }
 
+    /// A command's changes will conflict with whatever became of the workspace. A job would go on for ever.
+    fn try_later(&mut self, changed: &Changed) -> io::Result<()> {
+        let now = Instant::now();
+        self.is_exact = false;
+        self.feed.add(changed);
+        self.next_look = Some(now);
+        self.rests_until = now + UNWATCHED.0;
+        if self.failing_since.get_or_insert(now).elapsed() > PATIENCE && self.is_job {
+            return Err(io::Error::other("its workspace is gone, or was replaced"));
+        }
+        Ok(())
+    }
+
+    /// Pushes in what the grant's other sessions have kept.
+    pub fn receive(&mut self, target: &Target<'_>) -> io::Result<()> {
+        let parcels = self.inbox.as_ref().map(|inbox| std::mem::take(&mut *lock(&inbox.parcels)));
+        parcels.iter().flatten().try_for_each(|parcel| self.unpack(target, parcel))
+    }
+
+    pub fn lent(&self) -> Vec<RelPath> {
+        self.hidden.lent().cloned().collect()
+    }
+
+    /// What a job may not pass on to the grant: lent secrets, and its versions of files that a later command changed.
+    pub fn withheld(&self) -> impl Fn(&RelPath) -> bool + use<> {
+        let paths =
+            BTreeSet::from_iter(self.hidden.lent().filter(|_| self.is_job).chain(&self.diverged).cloned());
+        move |path| {
+            !paths.is_empty()
+                && (paths.contains(path) || database_of(path).is_some_and(|of| paths.contains(&of)))
+        }
+    }
+
     fn unpack(&mut self, target: &Target<'_>, parcel: &Parcel) -> io::Result<()> {
         self.is_exact = false;
         let from = &Root::open(&parcel.dir)?;
-        let manner = Manner { is_named: true, raises_events: true, overrides: false };
+        let manner = Manner { is_named: true, raises_events: true, overrides: self.is_job };
         let mut push = Push {
             live: self,
             target,
@@ -203,7 +245,7 @@ impl Live {
         };
         let mut caches = ToolCaches::default();
         for path in parcel.removed.iter().filter(|path| !caches.hold(target.view, path)) {
-            if !target.is_commands(&push.live.marks, path).unwrap_or(true) {
+            if manner.overrides || !target.is_commands(&push.live.marks, path).unwrap_or(true) {
                 let _ = push.remove(path, Manner::default());
             }
         }
@@ -234,7 +276,7 @@ impl Live {
             }
         }
         self.feed.add(&written);
-        self.is_exact && !has_mail && !self.is_job
+        self.is_exact && !has_mail && !self.is_job && self.overwritten.is_empty()
     }
 
     /// Pushes in what has changed since the last command, if that is little. Says whether the view is exact then.

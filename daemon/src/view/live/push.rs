@@ -13,7 +13,7 @@ use portero_tree::{Root, is_staging_name};
 use super::Live;
 use super::caches::is_tool_cache;
 use super::marks::{Author, Version};
-use super::target::{Content, SMALL, Target};
+use super::target::{Bytes, Content, SMALL, Target};
 use crate::changes::journals::database_of;
 use crate::git::is_metadata_name;
 use crate::workspace::Changed;
@@ -150,28 +150,30 @@ impl Push<'_> {
 
     /// Removes `path` with all beneath it, but for what the command wrote or the grant keeps.
     pub fn remove(&mut self, path: &RelPath, manner: Manner) -> io::Result<()> {
+        let target = self.target;
         let Some(shown) = self.target.shown(path)? else {
             // An overlay that had not looked the file up shows the deletion by itself, but raises no event.
             let is_untold = self.target.is_overlay && manner.is_named && manner.raises_events;
             return match is_untold && !self.live.marks.0.contains_key(path) {
-                true => self.target.unlink_unseen(&mut self.live.marks, path, false),
+                true => self.guarded(path, 2, |marks| target.unlink_unseen(marks, path, false)),
                 false => Ok(()),
             };
         };
-        if shown.is_dir() {
-            self.live.is_exact = false;
-            for child in self.target.view.children(path)? {
-                let is_kept =
-                    matches!(self.source, Source::Workspace { .. }) && self.live.is_private_top(&child);
-                if !is_kept && !self.target.is_commands(&self.live.marks, &child)? {
-                    self.remove(&child, Manner::default())?;
-                }
-            }
-            if !self.target.view.children(path)?.is_empty() {
-                return Ok(());
+        if !shown.is_dir() {
+            return self.guarded(path, 1, |marks| target.unlink(marks, path, false));
+        }
+        self.live.is_exact = false;
+        for child in target.view.children(path)? {
+            let is_kept = matches!(self.source, Source::Workspace { .. }) && self.live.is_private_top(&child);
+            if !is_kept && !target.is_commands(&self.live.marks, &child)? {
+                let _ = self.remove(&child, Manner::default());
             }
         }
-        self.target.unlink(&mut self.live.marks, path, shown.is_dir())
+        if target.view.children(path)?.is_empty() {
+            target.unlink(&mut self.live.marks, path, true)
+        } else {
+            Ok(())
+        }
     }
 
     fn file(
@@ -181,10 +183,10 @@ impl Push<'_> {
         shown: Option<Metadata>,
         is_same_file: bool,
     ) -> io::Result<()> {
-        let version = Version::of(meta);
+        let (target, version) = (self.target, Version::of(meta));
         if meta.is_symlink() {
             let to = fs::read_link(&self.from.locate(path)?.path)?;
-            return self.target.link(&mut self.live.marks, path, version, &to);
+            return self.guarded(path, 1, |marks| target.link(marks, path, version, &to));
         }
         let is_running = self.is_running;
         let mut file = self.from.open_file(path)?;
@@ -196,14 +198,11 @@ impl Push<'_> {
         if !is_running && !self.live.is_exact || self.may_be_new_secret(path, &file.metadata()?) {
             return Ok(());
         }
-        if is_running && shown.is_some() && self.target.is_open_for_writing(path) {
-            self.live.is_exact = false;
-            return Ok(());
-        }
         let is_own = self.live.marks.0.get(path).is_some_and(|mark| mark.author == Author::Command);
         let is_alike = shown.as_ref().is_some_and(|shown| shown.mode() == meta.mode());
-        if is_running && is_own && is_alike && self.target.equals(path, &mut file)? {
-            return self.target.change(&mut self.live.marks, path, version, |_| Ok(()));
+        let old = target.head(path).filter(|_| is_running && head.len() as u64 <= SMALL);
+        if is_own && is_alike && old.as_ref() == Some(&head) {
+            return self.guarded(path, 0, |marks| target.change(marks, path, version, |_| Ok(())));
         }
         // A rename is the nearest that a watcher can get to the creation of a file that it sees already.
         let since = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.live.since as u64);
@@ -214,13 +213,14 @@ impl Push<'_> {
             Source::Workspace { .. } if is_running => SystemTime::now(),
             _ => meta.modified()?,
         };
-        let bytes: &mut dyn Read = if head.len() as u64 <= SMALL { &mut &head[..] } else { &mut file };
-        self.target.write(
-            &mut self.live.marks,
-            path,
-            version,
-            Content { bytes, like: meta, modified, in_place },
-        )
+        let kept = old.filter(|old| head.starts_with(old)).map_or(0, |old| old.len());
+        let bytes = match in_place {
+            true => Bytes::InPlace { all: &head, kept },
+            false if head.len() as u64 <= SMALL => Bytes::Replacing(&mut &head[..]),
+            false => Bytes::Replacing(&mut file),
+        };
+        let content = Content { bytes, like: meta, modified };
+        self.guarded(path, 1, |marks| target.write(marks, path, version, content))
     }
 
     /// Whether the file may have become a secret since they were looked for. If so, it waits for the next look.

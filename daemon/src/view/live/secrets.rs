@@ -10,7 +10,7 @@ use portero_policy::RelPath;
 use portero_tree::{Root, disk};
 
 use super::Live;
-use super::target::{Content, Target};
+use super::target::{Bytes, Content, Target};
 use crate::workspace::{Secrets, WorkspaceSnapshot};
 
 /// All that has been secret since the view was made. Nothing stops being so.
@@ -31,6 +31,11 @@ impl Hidden {
     pub fn covers(&self, path: &Path) -> bool {
         self.known.hides(path)
             || !self.later.is_empty() && path.ancestors().any(|above| self.later.contains_key(above))
+    }
+
+    pub fn lent(&self) -> impl Iterator<Item = &RelPath> {
+        let may_differ = !Arc::ptr_eq(&self.known, &self.first);
+        self.known.paths().iter().take_while(move |_| may_differ).filter(|path| !self.first.hides(path))
     }
 
     /// Notes the secrets that are new or have a new stand-in, and gives them.
@@ -60,15 +65,15 @@ impl Live {
         self.hidden
             .update(&snapshot.secrets)
             .iter()
-            .try_for_each(|path| self.hide(target, &snapshot.root, path))
+            .try_for_each(|path| self.hide(target, &snapshot.root, path))?;
+        self.hide_again(target, &snapshot.root)
     }
 
-    /// After the overlay has forgotten its lookups, a directory that it took for absent may show.
+    /// A secret's cover goes with the directory that it is in, and the secret may come back, or show only then.
     pub(super) fn hide_again(&mut self, target: &Target<'_>, workspace: &Root) -> io::Result<()> {
-        let unmarked = Vec::from_iter(
-            self.hidden.later.keys().filter(|path| !self.marks.0.contains_key(*path)).cloned(),
-        );
-        unmarked.iter().try_for_each(|path| self.hide(target, workspace, path))
+        let is_bare = |path: &&RelPath| !matches!(target.stored(path), Ok(Some(meta)) if !meta.is_dir());
+        let bare = Vec::from_iter(self.hidden.later.keys().filter(is_bare).cloned());
+        bare.iter().try_for_each(|path| self.hide(target, workspace, path))
     }
 
     fn hide(&mut self, target: &Target<'_>, workspace: &Root, path: &RelPath) -> io::Result<()> {
@@ -90,12 +95,8 @@ impl Live {
             Some(_) if target.is_commands(&self.marks, path)? => Ok(()),
             Some(bytes) => {
                 // In place, an overlay would first copy the secret up.
-                let content = Content {
-                    bytes: &mut &bytes[..],
-                    like: &like,
-                    modified: SystemTime::now(),
-                    in_place: false,
-                };
+                let bytes = Bytes::Replacing(&mut &bytes[..]);
+                let content = Content { bytes, like: &like, modified: SystemTime::now() };
                 target.write(&mut self.marks, path, None, content)
             }
             None => self.take_out(target, path),

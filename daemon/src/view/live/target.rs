@@ -3,8 +3,8 @@
 //! The command can swap any name for a symlink at any moment, so everything here goes by descriptor.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Seek};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown, symlink};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown, symlink};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -30,14 +30,22 @@ pub struct Target<'a> {
     pub has_touched: HasTouched<'a>,
 }
 
-/// A file to write.
+/// What to write into a file.
+pub enum Bytes<'a> {
+    /// Only a write in place reaches a watch on the file itself, but it garbles a running script or a mapped file.
+    /// The first `kept` bytes are there already, as in a log that somebody follows.
+    InPlace {
+        all: &'a [u8],
+        kept: usize,
+    },
+    Replacing(&'a mut dyn Read),
+}
+
 pub struct Content<'a> {
-    pub bytes: &'a mut dyn Read,
+    pub bytes: Bytes<'a>,
     /// Gives it its mode and its owner.
     pub like: &'a Metadata,
     pub modified: SystemTime,
-    /// Only that reaches a watch on the file itself. But it garbles a running script or a mapped file.
-    pub in_place: bool,
 }
 
 impl Target<'_> {
@@ -68,16 +76,10 @@ impl Target<'_> {
         self.store.locate(dir).is_ok_and(|found| is_opaque(&found.path))
     }
 
-    pub fn is_open_for_writing(&self, path: &RelPath) -> bool {
-        self.view.open_file(path).is_ok_and(|file| portero_sandbox::is_lease_refused(&file))
-    }
-
-    /// Whether the view's file has the bytes of `source`.
-    pub fn equals(&self, path: &RelPath, source: &mut File) -> io::Result<bool> {
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        self.view.open_file(path)?.take(SMALL + 1).read_to_end(&mut ours)?;
-        source.by_ref().take(SMALL + 1).read_to_end(&mut theirs).and_then(|_| source.rewind())?;
-        Ok(ours == theirs && ours.len() as u64 <= SMALL)
+    /// The start of the view's file, enough to tell whether it is small.
+    pub fn head(&self, path: &RelPath) -> Option<Vec<u8>> {
+        let mut head = Vec::new();
+        self.view.open_file(path).ok()?.take(SMALL + 1).read_to_end(&mut head).ok().map(|_| head)
     }
 
     /// Runs `change` on a path that reaches `path` in the view, and marks the result, also that of a failure.
@@ -111,28 +113,38 @@ impl Target<'_> {
         source: Option<Version>,
         content: Content<'_>,
     ) -> io::Result<()> {
-        let Content { bytes, like, modified, in_place } = content;
-        let mut fill = |mut file: File| {
-            let len = io::copy(bytes, &mut file)?;
+        let Content { bytes, like, modified } = content;
+        let finish = |file: File| {
             if disk::is_root() {
                 let _ = fchown(&file, Some(like.uid()), Some(like.gid()));
             }
-            file.set_permissions(like.permissions()).and_then(|()| file.set_modified(modified)).map(|()| len)
+            file.set_permissions(like.permissions()).and_then(|()| file.set_modified(modified))
         };
-        let len = self.change(marks, path, source, |at| {
-            let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
-            let open =
-                || File::options().write(true).create(true).truncate(true).custom_flags(flags).open(at);
-            match in_place.then(open) {
-                Some(Ok(file)) => fill(file),
-                _ => replace(at, |new| fill(File::create_new(new)?)),
+        let replace_with = |at: &Path, bytes: &mut dyn Read| {
+            replace(at, |new| {
+                File::create_new(new)
+                    .and_then(|mut file| io::copy(bytes, &mut file).and_then(|_| finish(file)))
+            })
+        };
+        self.change(marks, path, source, |at| match bytes {
+            Bytes::Replacing(bytes) => replace_with(at, bytes),
+            Bytes::InPlace { mut all, kept } => {
+                let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+                match File::options()
+                    .write(true)
+                    .create(true)
+                    .truncate(kept == 0)
+                    .custom_flags(flags)
+                    .open(at)
+                {
+                    Ok(file) => {
+                        file.write_all_at(&all[kept..], kept as u64)?;
+                        file.set_len(all.len() as u64).and_then(|()| finish(file))
+                    }
+                    Err(_) => replace_with(at, &mut all),
+                }
             }
-        })?;
-        // If the command has written to it in this very moment, the mark must not match.
-        if let Some(version) = marks.0.get_mut(path).and_then(|mark| mark.version.as_mut()) {
-            version.len = len;
-        }
-        Ok(())
+        })
     }
 
     pub fn link(

@@ -12,11 +12,16 @@ use crate::view::layer::{is_opaque, is_whiteout, make_opaque};
 use crate::view::live::{Mark, Marks};
 
 /// Fills the empty `layer` with hard links to what `marks` do not account for in `upper`, and marks that.
-pub fn extract(upper: &Path, layer: &Path, marks: &mut Marks) -> io::Result<()> {
+pub fn extract(
+    upper: &Path,
+    layer: &Path,
+    marks: &mut Marks,
+    is_withheld: &dyn Fn(&RelPath) -> bool,
+) -> io::Result<()> {
     let mut unlocked = Unlocked::default();
     unlocked.add(upper, &upper.metadata()?)?;
     let store = Root::open(upper)?;
-    let mut extraction = Extraction { upper, store: &store, layer, marks };
+    let mut extraction = Extraction { upper, store: &store, layer, marks, is_withheld };
     // A file that only the upper layer had leaves no whiteout.
     for path in extraction.marks.vanished(&store) {
         let _unlocked = extraction.make_parents(&path)?;
@@ -30,6 +35,7 @@ struct Extraction<'a> {
     store: &'a Root,
     layer: &'a Path,
     marks: &'a mut Marks,
+    is_withheld: &'a dyn Fn(&RelPath) -> bool,
 }
 
 impl Extraction<'_> {
@@ -41,6 +47,9 @@ impl Extraction<'_> {
         for entry in fs::read_dir(open.path())? {
             let entry = entry?;
             let path = dir.child(entry.file_name());
+            if (self.is_withheld)(&path) {
+                continue;
+            }
             let outcome = entry.metadata().and_then(|meta| {
                 let was_opaque = self.marks.0.get(&path).is_some_and(|mark| mark.is_opaque);
                 let is_remade = meta.is_dir() && !was_opaque && is_opaque(&entry.path());

@@ -65,7 +65,8 @@ impl OverlaySession {
         self.unlocked = Unlocked::default();
         let dir = self.view.scratch.make_dir()?;
         let stack = self.stack()?;
-        extract(&stack.upper(), &dir, &mut stack.live.marks)?;
+        let is_withheld = stack.live.withheld();
+        extract(&stack.upper(), &dir, &mut stack.live.marks, &is_withheld)?;
         self.written = Written { dir: dir.to_path_buf(), _holder: dir.into(), remade: BTreeSet::new() };
         self.is_extracted = true;
         Ok(())
@@ -129,6 +130,10 @@ impl Session for OverlaySession {
         self.stack.iter_mut().for_each(|stack| stack.live.is_job = true);
     }
 
+    fn diverged(&self) -> Vec<RelPath> {
+        self.stack.iter().flat_map(|stack| &stack.live.diverged).cloned().collect()
+    }
+
     fn exceeds(&self, limit: u64, elsewhere: u64) -> bool {
         self.stack.as_ref().is_some_and(|stack| {
             let written = disk_usage(&stack.upper(), 0).saturating_sub(stack.live.marks.pushed_bytes());
@@ -137,8 +142,11 @@ impl Session for OverlaySession {
     }
 
     fn classify(&mut self, rules: &Rules<'_>, limit: u64) -> io::Result<ChangeSet> {
-        let live = &self.stack()?.live;
-        if live.is_job || !live.marks.0.is_empty() {
+        let stack = self.stack()?;
+        if stack.live.is_job {
+            stack.receive()?;
+        }
+        if stack.live.is_job || !stack.live.marks.0.is_empty() {
             self.extract()?;
         }
         let tree = &self.written.dir;
@@ -149,6 +157,8 @@ impl Session for OverlaySession {
         lock(&self.view.state).tracker.kept.bytes += written;
         let mut classifier = Classifier::new(rules, tree);
         classifier.room = limit;
+        let mut overwritten = self.stack.iter().flat_map(|stack| &stack.live.overwritten);
+        overwritten.try_for_each(|path| classifier.overwritten(path))?;
         let remade = layer::classify(tree, &mut classifier, &mut self.unlocked)?;
         let found = classifier.finish(|path| lock(&self.view.state).tracker.kept.holds(path));
         self.written.remade = remade;

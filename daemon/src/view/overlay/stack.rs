@@ -121,6 +121,10 @@ impl Stack {
         })
     }
 
+    pub fn receive(&mut self) -> io::Result<()> {
+        self.push(|live, target, _| live.receive(target))
+    }
+
     fn push<T>(
         &mut self,
         push: impl FnOnce(&mut Live, &Target<'_>, &Mount) -> io::Result<T>,

@@ -62,6 +62,7 @@ pub fn ask(
         may_leave_job: false,
         network: &grant.resources.sandboxes.network,
         reach: Access { entries: &[], settings: &no_network, ..network::access(context, &entry) },
+        upkeep: &|| (),
         interruption: &|| context.cancel.is_stopping().then_some("the daemon was stopped"),
     };
     launch.run(&mut *session, client)?;
