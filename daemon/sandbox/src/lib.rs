@@ -40,7 +40,7 @@ pub use error::{Error, Result};
 pub use heap::release_memory;
 pub use helper::helper_main;
 pub use launcher::Launcher;
-pub use lease::is_lease_refused;
+pub use lease::{is_lease_refused, keep_others_out};
 pub use pattern::expand;
 pub use running::Running;
 pub use sandbox::{Sandbox, temporary_dirs};

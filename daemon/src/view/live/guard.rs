@@ -3,14 +3,17 @@
 //! Nothing can keep the command from a file between the check that it has left that alone and the push. But the view's
 //! own events show afterwards whether anybody else was there, and the command is then held as a conflict.
 
+use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 
 use portero_policy::RelPath;
 use portero_sandbox::is_lease_refused;
-use portero_tree::lock;
+use portero_tree::{Root, lock};
+use rustix::fs::OFlags;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::marks::Marks;
@@ -31,8 +34,8 @@ impl Push<'_> {
         if !self.is_running {
             return write(&mut live.marks);
         }
-        let old = target.view.open_file(path).ok();
-        let is_in_use = || old.as_ref().is_some_and(is_lease_refused);
+        let old = handle(target.view, path);
+        let is_in_use = || old.as_ref().is_some_and(is_open_for_writing);
         if live.is_job || matches!(self.source, Source::Parcel) {
             if !is_in_use() {
                 live.diverged.remove(path);
@@ -54,7 +57,7 @@ impl Push<'_> {
         let watch = inotify::add_watch(&*events, target.view.locate(path)?.parent.path(), watched)?;
         let is_free = !is_in_use() && !target.is_commands(&live.marks, path).unwrap_or(true);
         let outcome = if is_free { write(&mut live.marks) } else { Err(io::ErrorKind::ResourceBusy.into()) };
-        let is_open = is_in_use() || target.view.open_file(path).is_ok_and(|new| is_lease_refused(&new));
+        let is_open = is_in_use() || handle(target.view, path).as_ref().is_some_and(is_open_for_writing);
         let _ = inotify::remove_watch(&*events, watch);
         let is_shared = count(events, watch, path) > if outcome.is_ok() { steps } else { 0 };
         if is_free && (is_open || is_shared) {
@@ -62,6 +65,18 @@ impl Push<'_> {
         }
         outcome
     }
+}
+
+/// Names the regular file at `path`, also once it is replaced, and does not count as having it open.
+fn handle(view: &Root, path: &RelPath) -> Option<File> {
+    let flags = (OFlags::PATH | OFlags::NOFOLLOW).bits() as i32;
+    let file =
+        File::options().read(true).custom_flags(flags).open(view.locate(path).ok()?.path.as_path()).ok()?;
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+fn is_open_for_writing(handle: &File) -> bool {
+    File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).is_ok_and(|file| is_lease_refused(&file))
 }
 
 /// Empties the queue.

@@ -6,7 +6,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown, symlink};
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use portero_policy::RelPath;
 use portero_tree::{Root, STAGING_PREFIX, disk};
@@ -17,6 +17,9 @@ use crate::view::layer::{is_opaque, is_whiteout};
 
 /// Longer files are neither written in place nor written only for the event's sake.
 pub const SMALL: u64 = 1 << 20;
+
+/// How long a write in place waits for others to close the file.
+const OTHERS_PATIENCE: Duration = Duration::from_millis(30);
 
 /// Says whether the command has touched an unmarked path, given what is stored there.
 pub type HasTouched<'a> = &'a dyn Fn(&RelPath, Option<&Metadata>) -> bool;
@@ -130,14 +133,10 @@ impl Target<'_> {
             Bytes::Replacing(bytes) => replace_with(at, bytes),
             Bytes::InPlace { mut all, kept } => {
                 let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
-                match File::options()
-                    .write(true)
-                    .create(true)
-                    .truncate(kept == 0)
-                    .custom_flags(flags)
-                    .open(at)
-                {
+                match File::options().write(true).create(true).truncate(false).custom_flags(flags).open(at) {
                     Ok(file) => {
+                        // No reader then sees half of it, and no writer's events merge with these.
+                        portero_sandbox::keep_others_out(&file, OTHERS_PATIENCE);
                         file.write_all_at(&all[kept..], kept as u64)?;
                         file.set_len(all.len() as u64).and_then(|()| finish(file))
                     }
