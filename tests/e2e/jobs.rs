@@ -136,7 +136,7 @@ fn a_job_rests_while_its_commands_changes_land() {
         .ok()
         .says("lives on");
     let landed = fx.read("src/busy");
-    fx.run(&worker, "ps -o stat= -C python3").ok().lacks("T");
+    wait_until("it goes on", || !fx.run(&worker, "ps -o stat= -C python3").ok().stdout.contains('T'));
     assert!(fx.read("src/a.py") == "2\n" && !landed.is_empty() && fx.read("src/busy") == landed);
 }
 

@@ -103,6 +103,21 @@ fn the_whole_tree_ends_with_the_shim_the_clock_or_the_daemon() {
 }
 
 #[test]
+fn a_reader_that_has_stalled_holds_up_neither_a_signal_nor_the_clock() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    let mut command = fx.start(&worker, "yes");
+    signal(command.id().into(), "TERM");
+    assert_eq!(command.wait().unwrap().code(), Some(143));
+
+    let mut command = fx.command(&["run", "--grant", &worker, "--timeout", "0.3", "-c", "yes"]);
+    assert_eq!(
+        command.stdout(std::process::Stdio::piped()).spawn().unwrap().wait().unwrap().code(),
+        Some(124)
+    );
+}
+
+#[test]
 fn wrong_usage_names_its_cause() {
     let fx = fixture();
     let run =

@@ -97,7 +97,7 @@ fn run(command: String, timeout_ms: Option<u64>, grant: &Grant) -> Result<Envelo
         .filter(|(dir, _)| dir.is_dir());
     let Some((dir, words)) = own else {
         let (access, command) = (Access::Token(grant.token.clone()), Command::Script(command));
-        let run = Run { grant: access, command, timeout_ms, mode: Mode::Current };
+        let run = Run { grant: access, command, timeout_ms, mode: Mode::Current, relayed: false };
         return Ok(Envelope::new(grant.caller.clone(), Request::Run(run)));
     };
     let request = match own::request(words)? {

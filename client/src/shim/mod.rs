@@ -11,7 +11,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use portero_daemon::diagnose;
-use portero_policy::{decode, shell};
+use portero_policy::{Verdict, decode, shell};
 use portero_protocol::{Access, Command, Envelope, Mode, Report, Request, Run, Socket, is_token, text_of};
 
 use crate::connect;
@@ -52,7 +52,13 @@ impl RunArgs {
     pub fn into_request(self) -> Result<Request, Failure> {
         let mode = self.mode();
         let (_, grant) = self.access.resolve()?;
-        Ok(Request::Run(Run { grant, command: self.command.into(), timeout_ms: self.timeout, mode }))
+        Ok(Request::Run(Run {
+            grant,
+            command: self.command.into(),
+            timeout_ms: self.timeout,
+            mode,
+            relayed: false,
+        }))
     }
 }
 
@@ -191,7 +197,13 @@ pub fn run(args: RunArgs) -> Result<u8, Failure> {
     // Opened first, so that a wrong path is found before anything has run.
     let report_file = args.report.map(File::create).transpose().map_err(unwritable)?;
     let socket = socket_for(&grant);
-    let request = Request::Run(Run { grant, command: args.command.into(), timeout_ms: args.timeout, mode });
+    let request = Request::Run(Run {
+        grant,
+        command: args.command.into(),
+        timeout_ms: args.timeout,
+        mode,
+        relayed: true,
+    });
 
     let broken = |error| Failure::gate(format!("cannot pass on the standard streams: {error}"));
     let (mut streams, ends) = Streams::open().map_err(broken)?;
@@ -203,7 +215,9 @@ pub fn run(args: RunArgs) -> Result<u8, Failure> {
         &descriptors,
         |connection| streams.next_reply(connection),
     );
-    let (errors, relayed) = streams.finish();
+    let was_cut = |report: &Report| matches!(report.verdict, Verdict::Timeout | Verdict::Error);
+    let (errors, relayed) =
+        streams.finish(answer.as_ref().ok().and_then(|done| done.report.as_ref()).is_none_or(was_cut));
     let (outcome, report) = match answer {
         Ok(done) => {
             done.notes.iter().for_each(|note| say(note));

@@ -1,17 +1,17 @@
 //! The command's standard streams, and the signals meant for it.
 //!
-//! An unnamed pipe is handed over as it is, so its bytes are never copied. Anything else is
-//! relayed through a pipe: a descriptor of a real file or terminal would let the command change the
-//! file's mode, or type into the terminal. Stderr is always relayed, because its end may explain a failure.
+//! An unnamed pipe on stdin is handed over as it is. Anything else is relayed through a pipe: a descriptor of a real
+//! file or terminal would let the command change the file's mode, or type into the terminal, and a job that held the
+//! caller's output pipe would keep its reader waiting.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use portero_protocol::{Connection, Reply, Request, WireError};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{FileType, OFlags, SeekFrom, Stat};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::stdio;
@@ -41,7 +41,9 @@ struct Input {
 /// One of the command's pipes, on its way to our stdout or stderr.
 struct Output {
     reader: OwnedFd,
-    target: BorrowedFd<'static>,
+    target: OwnedFd,
+    /// Read, and not yet taken by the target.
+    pending: Vec<u8>,
     carries_errors: bool,
 }
 
@@ -78,10 +80,7 @@ impl Streams {
         let (out, err) = (rustix::fs::fstat(stdio::stdout())?, rustix::fs::fstat(stdio::stderr())?);
         // One pipe for both keeps their order.
         let shared = (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino);
-        let stdout = match can_hand_over(&out) && !shared {
-            true => stdio::stdout().try_clone_to_owned()?,
-            false => streams.relay_to(stdio::stdout(), shared)?,
-        };
+        let stdout = streams.relay_to(stdio::stdout(), shared)?;
         let stderr = if shared { stdout.try_clone()? } else { streams.relay_to(stdio::stderr(), true)? };
         Ok((streams, [stdin, stdout, stderr]))
     }
@@ -89,7 +88,15 @@ impl Streams {
     fn relay_to(&mut self, target: BorrowedFd<'static>, carries_errors: bool) -> io::Result<OwnedFd> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
-        self.outputs.push(Output { reader, target, carries_errors });
+        // A reader that has stalled must not keep signals from being passed on. Only a descriptor of our own for its
+        // pipe can be made non-blocking.
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let reopen =
+            || rustix::fs::open(format!("/proc/self/fd/{}", target.as_raw_fd()), flags, Mode::empty()).ok();
+        let is_writable = rustix::fs::fcntl_getfl(target)? & OFlags::RWMODE != OFlags::RDONLY;
+        let own = (is_writable && can_hand_over(&rustix::fs::fstat(target)?)).then(reopen).flatten();
+        let target = own.map_or_else(|| target.try_clone_to_owned(), Ok)?;
+        self.outputs.push(Output { reader, target, pending: Vec::new(), carries_errors });
         Ok(writer)
     }
 
@@ -102,7 +109,7 @@ impl Streams {
         while !connection.has_line() {
             let mut watched =
                 vec![PollFd::new(connection, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
-            watched.extend(self.outputs.iter().map(|output| PollFd::new(&output.reader, PollFlags::IN)));
+            watched.extend(self.outputs.iter().map(Output::interest));
             watched.extend(self.input.as_ref().and_then(Input::interest));
             match poll(&mut watched, None) {
                 Ok(_) | Err(Errno::INTR) => {}
@@ -110,7 +117,7 @@ impl Streams {
             }
             let ready: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
             let mut streams_ready = ready[2..].iter().copied();
-            self.outputs.retain(|output| {
+            self.outputs.retain_mut(|output| {
                 streams_ready.next() != Some(true)
                     || output.relay(&mut self.errors).map_err(|error| self.lost = Some(error)).is_ok()
             });
@@ -129,14 +136,20 @@ impl Streams {
     }
 
     /// Passes on the last output, and gives a seekable stdin back what the command did not read.
-    /// Gives the end of stderr, and a failure if output was lost, unless its reader had left.
-    pub fn finish(mut self) -> (Vec<u8>, io::Result<()>) {
-        for output in &self.outputs {
-            while output
-                .relay(&mut self.errors)
-                .map_err(|error| self.lost = Some(error))
-                .is_ok_and(|size| size > 0)
-            {}
+    /// Gives the end of stderr, and a failure if output was lost, unless its reader had left. The output of a command
+    /// that `was_cut` short is not worth waiting for.
+    pub fn finish(mut self, was_cut: bool) -> (Vec<u8>, io::Result<()>) {
+        let patience = was_cut.then_some(Timespec { tv_sec: 1, tv_nsec: 0 });
+        for output in &mut self.outputs {
+            while let Ok(size) = output.relay(&mut self.errors).map_err(|error| self.lost = Some(error)) {
+                let is_over = match output.pending.is_empty() {
+                    true => size == 0,
+                    false => poll(&mut [output.interest()], patience.as_ref()) == Ok(0),
+                };
+                if is_over {
+                    break;
+                }
+            }
         }
         if let Some(input) = self.input {
             let unread = rustix::io::ioctl_fionread(&input.reader).unwrap_or(0) + input.pending.len() as u64;
@@ -196,20 +209,31 @@ impl Input {
 }
 
 impl Output {
-    /// Moves one chunk and gives its size. After an error the pipe is closed, which ends its writer.
-    fn relay(&self, errors: &mut Vec<u8>) -> Result<usize, Errno> {
-        let mut chunk = Vec::with_capacity(CHUNK);
-        match rustix::io::read(&self.reader, rustix::buffer::spare_capacity(&mut chunk)) {
-            Ok(_) => {
-                if self.carries_errors {
-                    errors.extend(&chunk[chunk.len().saturating_sub(TAIL)..]);
-                    errors.drain(..errors.len().saturating_sub(TAIL));
-                }
-                write_all(self.target, &chunk).map(|()| chunk.len())
-            }
-            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
-            Err(error) => Err(error),
+    fn interest(&self) -> PollFd<'_> {
+        match self.pending.is_empty() {
+            true => PollFd::new(&self.reader, PollFlags::IN),
+            false => PollFd::new(&self.target, PollFlags::OUT),
         }
+    }
+
+    /// Moves at most one chunk and gives its size. After an error the pipe is closed, which ends its writer.
+    fn relay(&mut self, errors: &mut Vec<u8>) -> Result<usize, Errno> {
+        let or_none = |error| if matches!(error, Errno::AGAIN | Errno::INTR) { Ok(0) } else { Err(error) };
+        if self.pending.is_empty() {
+            self.pending.reserve(CHUNK);
+            rustix::io::read(&self.reader, rustix::buffer::spare_capacity(&mut self.pending))
+                .or_else(or_none)?;
+            if self.carries_errors {
+                errors.extend(&self.pending[self.pending.len().saturating_sub(TAIL)..]);
+                errors.drain(..errors.len().saturating_sub(TAIL));
+            }
+        }
+        if self.pending.is_empty() {
+            return Ok(0);
+        }
+        let sent = rustix::io::write(&self.target, &self.pending).or_else(or_none)?;
+        self.pending.drain(..sent);
+        Ok(sent)
     }
 }
 

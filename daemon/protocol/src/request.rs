@@ -167,6 +167,9 @@ pub struct Run {
     pub timeout_ms: Option<u64>,
     #[serde(default)]
     pub mode: Mode,
+    /// The caller made the output pipes for this request, and closes them after the reply.
+    #[serde(default)]
+    pub relayed: bool,
 }
 
 /// Whose authority a request uses.

@@ -77,7 +77,6 @@ impl Jobs {
         ledger: &Arc<Ledger>,
     ) -> io::Result<PathBuf> {
         let Leftover { running, mut surroundings } = leftover;
-        running.resume_job();
         let Entry { id, command, grant, name, role, workspace, policy, tier, .. } = request;
         let about = Entry {
             event: Kind::Job,
@@ -175,6 +174,9 @@ impl Job {
     }
 
     fn watch(&self, mut surroundings: Surroundings, ledger: &Ledger) {
+        if let Err(error) = self.resume(&mut surroundings.output) {
+            self.kill(&format!("its output cannot be read: {error}"));
+        }
         while self.is_running() {
             if let Err(reason) = self.attend(&mut surroundings) {
                 self.kill(&reason);
@@ -187,6 +189,15 @@ impl Job {
         if let Err(error) = ledger.append(&Entry { reason: Some(reason), ..self.about.clone() }) {
             tracing::warn!("{error}");
         }
+    }
+
+    /// Lets it go on once its command's caller has read all that the command wrote.
+    fn resume(&self, output: &mut Output) -> io::Result<()> {
+        while !output.take_over()? && self.is_running() {
+            sleep(output.callers(), TICK);
+        }
+        lock(&self.running).iter().for_each(Running::resume_job);
+        Ok(())
     }
 
     /// Waits for a moment, and does what is due. The error says why the job must end.

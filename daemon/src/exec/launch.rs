@@ -16,7 +16,7 @@ use portero_tree::{Root, disk, lock};
 use super::checks::Watcher;
 use super::jobs::{Leftover, Surroundings};
 use super::lend::Loan;
-use super::output::Output;
+use super::output::{Output, Pipes};
 use super::sandboxes::{Confined, Needs};
 use super::wait::{Cut, DiskWatch, Wait};
 use crate::error::{Context, Error, Result};
@@ -44,6 +44,8 @@ pub struct Launch<'a> {
     /// It sees the workspace change while it runs.
     pub is_live: bool,
     pub may_leave_job: bool,
+    /// The caller closes its output pipes after the reply.
+    pub is_relayed: bool,
     pub network: &'a Network,
     pub reach: net::Access<'a>,
     /// Called a few times a second while a live command runs.
@@ -115,8 +117,13 @@ impl Launch<'_> {
         let limits = &policy.settings().limits;
         let streams = "pass on the standard streams";
         let [stdin, stdout, stderr] = self.stdio;
+        let pipes = match (self.may_leave_job, self.is_relayed) {
+            (false, _) => Pipes::Brief,
+            (true, true) => Pipes::Relayed,
+            (true, false) => Pipes::Shared,
+        };
         let (mut output, [stdout, stderr]) =
-            Output::open([stdout, stderr], &self.loan.mask, self.may_leave_job).cannot(streams)?;
+            Output::open([stdout, stderr], &self.loan.mask, pipes).cannot(streams)?;
         let (view, mount) = session.for_sandbox().cannot("pass on the view")?;
         let mut spec = RunSpec {
             view,

@@ -1,10 +1,11 @@
 //! Carries a command's output to its caller, where the command may not have the caller's own pipes.
 //!
-//! A job that held one would keep its reader waiting for ever, and lent secrets have to be masked on the way.
+//! A job that held one would keep its reader waiting for ever, and lent secrets have to be masked on the way. The
+//! shim's pipes are its own, so a command gets those as they are, and a job's output is read from them once the shim is gone.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::sync::Arc;
 
@@ -21,6 +22,20 @@ const LONGEST_LOG: u64 = 8 << 20;
 pub struct Output {
     streams: Vec<Stream>,
     mask: Arc<Mask>,
+    /// The writing ends of the pipes that the caller reads for now.
+    callers: Vec<File>,
+    log: Option<File>,
+}
+
+/// Who has the pipes that a request came with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pipes {
+    /// No process will hold them after the command.
+    Brief,
+    /// The caller made them for this request, and closes them after the reply.
+    Relayed,
+    /// Somebody may read them until their end.
+    Shared,
 }
 
 struct Stream {
@@ -38,43 +53,48 @@ struct Stream {
 
 impl Output {
     /// Also gives the command's stdout and stderr.
-    pub fn open(
-        targets: [&OwnedFd; 2],
-        mask: &Arc<Mask>,
-        may_leave_job: bool,
-    ) -> io::Result<(Self, [OwnedFd; 2])> {
-        let mut output = Self { streams: Vec::new(), mask: mask.clone() };
+    pub fn open(targets: [&OwnedFd; 2], mask: &Arc<Mask>, pipes: Pipes) -> io::Result<(Self, [OwnedFd; 2])> {
+        let mut output = Self { streams: Vec::new(), mask: mask.clone(), callers: Vec::new(), log: None };
         let [out, err] = targets.map(|target| target.try_clone().map(File::from));
         let (out, err) = (out?, err?);
         let identity = |file: &File| file.metadata().map(|meta| (meta.dev(), meta.ino()));
         // One pipe for both keeps their order.
-        let is_shared = identity(&out)? == identity(&err)?;
-        let stdout = output.add(out, may_leave_job)?;
-        let stderr = match is_shared && !output.streams.is_empty() {
-            true => stdout.try_clone()?,
-            false => output.add(err, may_leave_job)?,
-        };
+        let is_shared = identity(&out)? == identity(&err)? && out.metadata()?.file_type().is_fifo();
+        let stdout = output.add(out, pipes)?;
+        let stderr = if is_shared { stdout.try_clone()? } else { output.add(err, pipes)? };
         Ok((output, [stdout, stderr]))
     }
 
-    fn add(&mut self, target: File, may_leave_job: bool) -> io::Result<OwnedFd> {
+    fn add(&mut self, target: File, pipes: Pipes) -> io::Result<OwnedFd> {
         let kind = target.metadata()?.file_type();
-        if self.mask.is_empty() && !(may_leave_job && (kind.is_fifo() || kind.is_socket())) {
+        let can_block = pipes != Pipes::Brief && (kind.is_fifo() || kind.is_socket());
+        if self.mask.is_empty() && !can_block {
+            return Ok(target.into());
+        } else if self.mask.is_empty() && pipes == Pipes::Relayed && kind.is_fifo() {
+            self.callers.push(target.try_clone()?);
             return Ok(target.into());
         }
         let (reader, writer) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&reader, true)?;
-        let (pending, unmasked, is_pipe) = (Vec::new(), Vec::new(), kind.is_fifo());
-        self.streams.push(Stream {
-            reader,
-            target,
-            is_pipe,
-            pending,
-            unmasked,
-            is_blocked: false,
-            left: None,
-        });
+        self.streams.push(Stream::new(reader, target)?);
         Ok(writer.into())
+    }
+
+    /// Takes over the pipes that the caller has closed, and says whether it has closed them all.
+    pub fn take_over(&mut self) -> io::Result<bool> {
+        let is_closed = |pipe: &mut File| {
+            poll(&mut [PollFd::new(pipe, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+        };
+        for pipe in self.callers.extract_if(.., is_closed) {
+            let reader = OwnedFd::from(File::open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?);
+            let log = self.log.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
+            self.streams.push(Stream::new(reader.into(), log)?);
+        }
+        Ok(self.callers.is_empty())
+    }
+
+    /// What to wait for before the next [`Output::take_over`].
+    pub fn callers(&self) -> impl Iterator<Item = (BorrowedFd<'_>, PollFlags)> {
+        self.callers.iter().map(|pipe| (pipe.as_fd(), PollFlags::empty()))
     }
 
     /// What to wait for before the next [`Output::relay`].
@@ -109,6 +129,7 @@ impl Output {
             stream.is_pipe = false;
             stream.left = None;
         }
+        self.log = Some(log.try_clone()?);
         Ok(())
     }
 
@@ -124,6 +145,20 @@ impl Output {
 }
 
 impl Stream {
+    fn new(reader: PipeReader, target: File) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        let is_pipe = target.metadata()?.file_type().is_fifo();
+        Ok(Self {
+            reader,
+            target,
+            is_pipe,
+            pending: Vec::new(),
+            unmasked: Vec::new(),
+            is_blocked: false,
+            left: None,
+        })
+    }
+
     fn available(&self) -> usize {
         rustix::io::ioctl_fionread(&self.reader).unwrap_or(0) as usize
     }

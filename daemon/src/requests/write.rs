@@ -43,7 +43,15 @@ pub fn write(
     let (input, mut output) = streams(&target, intent).cannot("pass on the edit")?;
     let copy = || output.try_clone().map(Into::into).cannot("pass on the edit");
     let stdio = [input.into(), copy()?, copy()?];
-    let request = RunRequest { caller, text, tool: Some(tool), timeout_ms: None, mode: Mode::Current, stdio };
+    let request = RunRequest {
+        caller,
+        text,
+        tool: Some(tool),
+        timeout_ms: None,
+        mode: Mode::Current,
+        stdio,
+        is_relayed: false,
+    };
     context.cwd = context.root().to_owned();
     let mut done = run::run_allowed(context, &request, &Judgement::default(), client)?;
     done.confines = None;

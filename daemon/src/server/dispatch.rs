@@ -170,6 +170,7 @@ impl Server {
                     tool: None,
                     timeout_ms: run.timeout_ms,
                     mode: run.mode,
+                    is_relayed: run.relayed,
                     stdio,
                 };
                 run::run(next.ran.insert(admit(run.grant)?), &request, client)

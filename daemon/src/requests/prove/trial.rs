@@ -76,6 +76,7 @@ impl<'g> Trial<'g> {
                 tool: None,
                 timeout_ms: left.map(|left| left.as_millis().max(1) as u64),
                 mode: Mode::Current,
+                is_relayed: false,
                 stdio: stdio.map(Into::into),
             };
             self.context.cwd.clone_from(&rerun.folder);

@@ -39,6 +39,8 @@ pub struct RunRequest<'a> {
     pub timeout_ms: Option<u64>,
     pub mode: Mode,
     pub stdio: [OwnedFd; 3],
+    /// The caller closes its output pipes after the reply.
+    pub is_relayed: bool,
 }
 
 /// The text that is judged, recorded and run.

@@ -119,6 +119,7 @@ fn attempt(
         timeout: request.timeout_ms.map_or(longest, |asked| Duration::from_millis(asked).min(longest)),
         is_live: record.is_on_workspace(),
         may_leave_job: why_no_job(context, request, record).is_none(),
+        is_relayed: request.is_relayed,
         network: &sandboxes.network,
         reach: network::access(context, &entry),
         upkeep: &|| jobs::collect(context),

@@ -60,6 +60,7 @@ pub fn ask(
         timeout: PATIENCE,
         is_live: false,
         may_leave_job: false,
+        is_relayed: false,
         network: &grant.resources.sandboxes.network,
         reach: Access { entries: &[], settings: &no_network, ..network::access(context, &entry) },
         upkeep: &|| (),
