@@ -99,7 +99,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Handoff(args) => parent::handoff(args),
         Command::Prove(args) => parent::prove(args),
         Command::Audit(args) => audit::run(args),
-        Command::Init(args) => init::run(args),
+        Command::Init(args) => init::run(args, doctor::describe_tier),
         Command::Hook(args) => hook::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Policy(args) => policy::run(args),

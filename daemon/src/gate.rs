@@ -15,6 +15,7 @@ use crate::git::Histories;
 use crate::grant::Registry;
 use crate::keyed_lock::KeyedLock;
 use crate::land;
+use crate::view::Spares;
 
 pub struct Gate {
     pub home: Home,
@@ -22,6 +23,7 @@ pub struct Gate {
     pub ledger: Arc<Ledger>,
     pub grants: Registry,
     pub scratch: ScratchDir,
+    pub spares: Spares,
     pub executor: Executor,
     pub histories: Histories,
     /// Where a landing stages if git's directory will not do. Unlike scratch, it outlives a crash.
@@ -52,6 +54,7 @@ impl Gate {
             policies: portero_policy_files::Store::new(home.policy.clone(), home.policy_state()),
             histories: Histories::new(state.join("git")),
             staging: state.join("staging"),
+            spares: Spares::default(),
             sessions: KeyedLock::default(),
             home,
             store,
@@ -128,10 +131,12 @@ impl Gate {
 
     /// Called once no request is left.
     pub fn shut_down(&self) {
+        self.spares.close();
         self.grants.shut_down();
         self.executor.drop_spare();
         let _ = self.scratch.empty();
         self.scratch.flush();
+        self.executor.short_tmp.remove_dangling();
         self.store.shut_down().unwrap_or_else(|error| tracing::warn!("cannot close the store: {error}"));
     }
 }

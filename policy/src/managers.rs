@@ -34,6 +34,12 @@ pub struct Manager {
     pub installs: Vec<String>,
     /// Each package of a workspace may get such a directory too.
     pub installs_in_members: bool,
+    /// Subcommands that fill its caches, though they install nothing.
+    pub downloads: Vec<String>,
+    /// The variables that move those of its caches that lie outside `~/.cache`.
+    pub caches: Vec<String>,
+    /// The files of settings that it keeps in such a directory.
+    pub cache_settings: Vec<String>,
     /// Bash that prints the URLs of the registries in use, at the project's top. `$program` is the manager.
     pub registries: String,
 }
@@ -45,6 +51,10 @@ pub fn find(path: &str) -> Option<(&'static Manager, &str)> {
         manager.programs.contains_key(name) || manager.runners.iter().any(|own| own == name)
     };
     Some((MANAGERS.iter().find(knows)?, name))
+}
+
+pub fn cache_variables() -> impl Iterator<Item = &'static str> {
+    MANAGERS.iter().flat_map(|manager| &manager.caches).map(String::as_str)
 }
 
 pub(crate) fn is_lock_file(name: &[u8]) -> bool {

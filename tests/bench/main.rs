@@ -37,6 +37,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("stream", scale::stream),
     ("changes", scale::changes),
     ("tiers", scale::lower_tiers),
+    ("tier-builds", builds::on_landlock),
     ("hook", hook::decisions),
     ("ledger", ledger::questions),
     ("network", network::download),

@@ -123,23 +123,31 @@ pub fn changes(bench: &mut Bench) {
 pub fn lower_tiers(bench: &mut Bench) {
     for tier in ["copy", "landlock"] {
         let fx = bench.tree(100_000).on_tier(tier);
-        let (mut first, mut second, mut copy) = <(Samples, Samples, Samples)>::default();
+        let (mut first, mut second, mut later, mut copy) = <(Samples, Samples, Samples, Samples)>::default();
         for round in 0..3 {
             let worker = fx.worker("src/");
             fx.bash("sync").ok();
             first.0.push(time(&mut gated(&fx, &worker, "true")));
-            fx.write("src/b.py", format!("B = {round}\n"));
-            second.0.push(time(&mut gated(&fx, &worker, &format!("grep -q {round} src/b.py"))));
+            let after_an_edit = |worker: &str, mark: &str| {
+                fx.write("src/b.py", format!("B = '{mark}{round}'\n"));
+                time(&mut gated(&fx, worker, &format!("grep -q {mark}{round} src/b.py && echo >> src/a.py")))
+            };
+            second.0.push(after_an_edit(&worker, "second"));
+            // With no pause, so that the next grant also waits for the copy to be scrubbed.
+            fx.portero(&["close", "--grant", &worker]).ok();
+            let worker = fx.worker("src/");
+            later.0.push(after_an_edit(&worker, "later"));
+            fx.portero(&["close", "--grant", &worker]).ok();
+            fx.portero(&["daemon", "stop"]).ok();
             fx.bash("sync").ok();
             copy.0.push(time(&mut bare(&fx, &format!("cp -a . ~/copy{round}"))));
-            fx.portero(&["close", "--grant", &worker]).ok();
         }
-        bench.table.ratio(
-            &format!("A grant's first request on `{tier}`, 100,000 files"),
-            &first,
-            ("`cp -a`", &copy),
-            None,
-        );
-        bench.table.ratio(&format!("Its second request on `{tier}`"), &second, ("`cp -a`", &copy), Some(0.1));
+        for (row, samples, target) in [
+            (format!("The first grant's first request on `{tier}`, 100,000 files"), first, None),
+            (format!("Its second request on `{tier}`"), second, Some(0.1)),
+            (format!("A later grant's first request on `{tier}`"), later, Some(0.15)),
+        ] {
+            bench.table.ratio(&row, &samples, ("`cp -a`", &copy), target);
+        }
     }
 }

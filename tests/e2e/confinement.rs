@@ -1,14 +1,14 @@
 //! What a running command can and cannot reach, on each tier.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::process::Stdio;
 
-use portero_tests::{CANARY, Fixture, Outcome, is_root, snapshot, wait_until};
+use portero_tests::{CANARY, Fixture, Outcome, is_root, processes_with, snapshot, wait_until};
 
 pub const TIERS: [&str; 3] = ["overlay", "copy", "landlock"];
 const WITH_NAMESPACES: [&str; 2] = ["overlay", "copy"];
@@ -33,7 +33,7 @@ TOOL = ROOT + '/tool'
 /// A worker whose `PATH` shows it one folder of the host, `tool`, with `tool/lib/data` in it.
 pub struct Sandbox {
     pub fx: Fixture,
-    token: String,
+    pub token: String,
 }
 
 impl Sandbox {
@@ -62,7 +62,12 @@ impl Sandbox {
     /// The code arrives on stdin, so only the sandbox stands in its way, and not the judge.
     #[track_caller]
     pub fn python(&self, code: &str) -> Outcome {
-        let run = ["run", "--grant", &self.token, "-c", "python3 -"];
+        self.python_as(&self.token, code)
+    }
+
+    #[track_caller]
+    pub fn python_as(&self, token: &str, code: &str) -> Outcome {
+        let run = ["run", "--grant", token, "-c", "python3 -"];
         self.fx
             .feed(&run, format!("{PRELUDE}{code}\nprint('finished')"))
             .ok()
@@ -305,27 +310,6 @@ fn a_command_cannot_spoil_the_root_for_the_next() {
 }
 
 #[test]
-fn a_grants_commands_share_loopback_sockets_and_have_ptys() {
-    for tier in WITH_NAMESPACES {
-        let sandbox = Sandbox::on(tier);
-        let serve = "import socket, sys; port = socket.create_server(('127.0.0.1', 8080)); \
-                     named = socket.create_server('/tmp/s', family=socket.AF_UNIX); print(flush=True); sys.stdin.read()";
-        let mut server = sandbox.fx.start(&sandbox.token, &format!("python3 -c \"{serve}\""));
-        sandbox.python(
-            "
-import fcntl, multiprocessing, termios
-socket.create_connection(('localhost', 8080))
-socket.socket(socket.AF_UNIX).connect('/tmp/s')
-multiprocessing.Lock()
-_, terminal = os.openpty()
-refused(fcntl.ioctl, terminal, termios.TIOCSTI, b'x')",
-        );
-        drop(server.stdin.take());
-        assert!(server.wait().unwrap().success());
-    }
-}
-
-#[test]
 fn a_workspace_may_lie_in_the_home_folder_or_in_a_readable_one() {
     for tier in TIERS {
         for place in ["home/code/a,b:c d", "tool/app"] {
@@ -376,36 +360,31 @@ fn a_program_that_cannot_start_exits_as_in_bash() {
     }
 }
 
-/// Whether any process of the host has this argument.
-fn is_running(argument: &str) -> bool {
-    let mut lines = fs::read_dir("/proc")
-        .unwrap()
-        .flatten()
-        .filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
-    lines.any(|line| line.split(|&byte| byte == 0).any(|word| word == argument.as_bytes()))
-}
-
 #[test]
 fn every_process_ends_with_its_grant_or_with_the_daemon() {
+    const DETACH: &str = "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True)";
     for tier in TIERS {
-        let sandbox = Sandbox::on(tier);
-        let mark = format!("{}/sleeper", sandbox.fx.root.display());
-        let detach = format!(
-            "import subprocess; subprocess.Popen(['{mark}', '600'], executable='sleep', start_new_session=True)"
-        );
-        let other = sandbox.fx.grant(&["--role", "verifier", "--allow", "*"]);
-        sandbox.fx.run(&other, &format!("python3 -c \"{detach}\"")).ok().says("background");
-        assert_eq!(is_running(&mark), tier != "landlock");
-        sandbox.fx.portero(&["close", "--grant", &other]).ok();
-        assert!(!is_running(&mark));
+        let fx = crate::fixture().on_tier(tier);
+        // The pipe on a sleeper's stdin closes when it ends.
+        let start = |token: &str, script: &str| {
+            let (reader, writer) = std::io::pipe().unwrap();
+            let mut command =
+                fx.command(&["run", "--grant", token, "-c", &format!("python3 -c \"{script}\"")]);
+            (command.stdin(reader).stderr(Stdio::null()).spawn().unwrap(), writer)
+        };
+        let is_read = |mut pipe: &std::io::PipeWriter| pipe.write(b"x").is_ok();
+        let verifier = fx.grant(&["--role", "verifier", "--allow", "*"]);
+        let (mut shim, pipe) = start(&verifier, DETACH);
+        assert!(shim.wait().unwrap().success() && is_read(&pipe));
+        fx.portero(&["close", "--grant", &verifier]).ok();
+        wait_until("the job's sleeper is gone", || !is_read(&pipe));
 
-        let mut shim =
-            sandbox.fx.start(&sandbox.token, &format!("python3 -c \"{detach}; print(flush=True); input()\""));
-        let _stdin = shim.stdin.take();
-        wait_until("the sleeper shows", || is_running(&mark));
-        sandbox.fx.bash(&format!("kill -KILL {}", sandbox.fx.daemon_pid())).ok();
-        wait_until("the sleeper is gone", || !is_running(&mark));
+        let (mut shim, pipe) = start(&fx.worker("src"), &format!("{DETACH}.wait()"));
+        let daemon = fx.daemon_pid();
+        wait_until("the sleeper shows", || processes_with(daemon, "sleep").len() == 1);
+        fx.kill_daemon();
         shim.wait().unwrap();
+        wait_until("the sleeper is gone", || !is_read(&pipe));
     }
 }
 

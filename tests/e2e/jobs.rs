@@ -1,16 +1,19 @@
 //! What a command leaves in the background lives on with its grant.
 
-use portero_tests::{CANARY, Fixture, Outcome, processes_under, wait_until};
+use portero_tests::{CANARY, Fixture, Outcome, free_port, processes_under, wait_until};
 use serde_json::{Value, json};
 
-use crate::fixture_with_namespaces as fixture;
+use crate::fixture;
 
-const SERVER: &str = "python3 -m http.server 8000 --bind 127.0.0.1 &";
 /// Runs each script that is put in `/tmp/next`.
-const PUPPET: &str = "python3 -c 'import os, time
+const PUPPET: &str = "python3 -c 'import os, sys, time
 while True:
-    if os.path.exists(\"/tmp/next\"): os.system(\"sh /tmp/next\"); os.remove(\"/tmp/next\")
-    time.sleep(0.01)' &";
+    if os.path.exists(sys.argv[1]): os.system(\"sh \" + sys.argv[1]); os.remove(sys.argv[1])
+    time.sleep(0.01)' /tmp/next &";
+
+fn server(port: u16) -> String {
+    format!("python3 -m http.server {port} --bind 127.0.0.1 &")
+}
 
 fn jobs(fx: &Fixture, token: &str) -> Vec<Value> {
     fx.portero(&["status", "--json", "--grant", token]).ok().json()["grants"][0]["jobs"]
@@ -33,18 +36,19 @@ fn in_the_job(fx: &Fixture, token: &str, script: &str) -> Outcome {
 fn a_server_outlives_its_command_and_only_its_own_grant_can_see_and_stop_it() {
     let fx = fixture();
     let (worker, other) = (fx.worker("src/"), fx.worker("docs/"));
-    let started = fx.run(&worker, SERVER).ok().says("lives on as job").says("stays private");
-    comes_to_print(&fx, &worker, "curl -s 127.0.0.1:8000/src/a.py", "A = 1");
+    let port = free_port();
+    let started = fx.run(&worker, &server(port)).ok().says("lives on as job").says("stays private");
+    comes_to_print(&fx, &worker, &format!("curl -s 127.0.0.1:{port}/src/a.py"), "A = 1");
     fx.run(&worker, "ps ax").ok().prints("http.server").lacks("stays private");
     let [job] = &jobs(&fx, &worker)[..] else { panic!("not one job") };
-    assert_eq!((&job["id"], &job["ports"]), (&json!(started.id()), &json!([8000])));
-    fx.portero(&["status"]).ok().prints(&format!("job {}", started.id())).prints("port 8000");
+    assert_eq!((&job["id"], &job["ports"]), (&json!(started.id()), &json!([port])));
+    fx.portero(&["status"]).ok().prints(&format!("job {}", started.id())).prints(&format!("port {port}"));
     comes_to_print(&fx, &worker, &format!("cat /tmp/portero-{}.log", started.id()), "GET /src/a.py");
 
     let kill = format!("kill {}", job["pids"][0]);
     fx.run(&other, "ps ax").ok().lacks("http.server");
     fx.run(&other, &format!("{kill}; pkill -f 'http[.]server'"));
-    fx.run(&worker, "curl -s 127.0.0.1:8000/.env").ok().lacks(CANARY);
+    fx.run(&worker, &format!("curl -s 127.0.0.1:{port}/.env")).ok().lacks(CANARY);
 
     fx.run(&worker, &kill).ok();
     wait_until("the job is gone", || jobs(&fx, &worker).is_empty());
@@ -77,8 +81,8 @@ fn jobs_end_with_their_grant_and_with_the_daemon() {
 fn a_job_that_never_stops_talking_neither_blocks_its_caller_nor_fills_the_disk() {
     let fx = fixture();
     let worker = fx.worker("src/");
-    let script = "echo first; python3 -c 'import time; time.sleep(0.5)\nfor n in range(12000): print(\"x\" * 999)\n\
-                  open(\"/tmp/done\", \"w\"); time.sleep(600)' & echo last >&2";
+    let script = "echo first; python3 -c 'import sys, time; time.sleep(0.5)\nfor n in range(12000): print(\"x\" * 999)\n\
+                  open(sys.argv[1], \"w\"); time.sleep(600)' /tmp/done & echo last >&2";
     let log = format!("/tmp/portero-{}.log", fx.run(&worker, script).ok().prints("first").says("last").id());
     comes_to_print(&fx, &worker, "ls /tmp", "done");
     let size: u64 = fx.run(&worker, &format!("stat -c %s {log}")).ok().stdout.trim().parse().unwrap();
@@ -105,7 +109,7 @@ fn a_jobs_later_writes_never_land_and_its_by_products_reach_later_commands() {
     fx.write("src/a.py", "person\n");
     fx.run(&worker, "echo rebuilt > build/out; echo more > build/more").ok();
     wait_until("the job sees both", || {
-        in_the_job(&fx, &worker, "cat src/a.py build/* > /tmp/seen");
+        in_the_job(&fx, &worker, "cat src/a.py build/* > ${TMPDIR:-/tmp}/seen");
         fx.run(&worker, "cat /tmp/seen").stdout == "person\nmore\nrebuilt\n"
     });
 
@@ -170,12 +174,13 @@ fn a_job_ends_when_its_workspace_is_moved_away() {
 fn a_verifiers_server_sees_its_probes() {
     let fx = fixture();
     let verifier = fx.grant(&["--role", "verifier", "--allow", "*"]);
-    fx.run(&verifier, SERVER).ok();
+    let port = free_port();
+    fx.run(&verifier, &server(port)).ok();
     fx.run(&verifier, "echo probe > src/a.py; mkdir new; echo page > new/page").ok();
     comes_to_print(
         &fx,
         &verifier,
-        "curl -s 127.0.0.1:8000/src/a.py 127.0.0.1:8000/new/page",
+        &format!("curl -s 127.0.0.1:{port}/src/a.py 127.0.0.1:{port}/new/page"),
         "probe\npage\n",
     );
     assert_eq!(fx.read("src/a.py"), "A = 1\n");
@@ -208,9 +213,6 @@ fn no_job_is_left_by_a_command_that_did_not_land_or_where_none_can_be() {
     }
     fx.run(&worker, "sleep 600 &").ok().says("16 jobs");
     assert_eq!(jobs(&fx, &worker).len(), 16);
-
-    let fx = fx.on_tier("landlock");
-    fx.run(&worker, "sleep 600 &").ok().says("were ended").says("landlock");
 }
 
 #[test]
@@ -241,8 +243,19 @@ fn a_grants_jobs_share_its_limits_and_the_largest_goes() {
 
 #[test]
 fn killing_or_stopping_a_supervisor_frees_no_process_from_its_limits() {
-    let fx = fixture();
+    let fx = fixture().on_tier("landlock");
     let worker = fx.worker("src/");
+    let job = fx.run(&worker, "setsid sleep 600 & echo $PPID $!").ok().stdout;
+    let (supervisor, sleeper) = job.trim().split_once(' ').unwrap();
+    for target in [supervisor, "$PPID", &format!("-- -{supervisor}"), &fx.daemon_pid().to_string()] {
+        fx.run(&worker, &format!("kill -STOP {target}")).exits(1);
+    }
+    fx.run(&worker, &format!("cat /proc/{sleeper}/environ")).exits(1);
+    fx.run(&worker, &format!("kill -0 {sleeper} && kill -- -{sleeper}")).ok();
+    wait_until("the job is gone", || jobs(&fx, &worker).is_empty());
+
+    // With namespaces the supervisors are within reach.
+    let fx = fx.on_tier("overlay");
     for signal in ["KILL", "STOP"] {
         fx.run(&worker, "setsid sleep 600 &").ok();
         fx.run(&worker, "pkill -f '__sand[b]ox'; ps ax").ok().prints("sleep 600");

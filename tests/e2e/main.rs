@@ -6,11 +6,13 @@ mod beside;
 mod binary;
 mod bounds;
 mod confinement;
+mod copies;
 mod crashes;
 mod daemon;
 mod delegation;
 mod delegation_example;
 mod deletions;
+mod devices;
 mod doctor;
 mod dotenv;
 mod evidence;
@@ -25,6 +27,7 @@ mod kernels;
 mod landing;
 mod like_bash;
 mod live;
+mod loopback;
 mod mcp;
 mod migration;
 mod model;
@@ -56,12 +59,6 @@ const BINARY: &str = env!("CARGO_BIN_EXE_portero");
 
 fn fixture() -> Fixture {
     Fixture::new(BINARY)
-}
-
-/// For what the landlock tier does not have. The run for that tier tries it on `overlay` once more.
-fn fixture_with_namespaces() -> Fixture {
-    let fx = fixture();
-    if fx.tier() == "landlock" { fx.on_tier("overlay") } else { fx }
 }
 
 /// Makes every record of a stopped daemon's `hours` older.

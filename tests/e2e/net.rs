@@ -13,11 +13,11 @@ private = ["*.example.org"]
 hosts = { "a.example.org" = "127.0.0.1", "b.example.org" = "127.0.0.1", "inward.example.com" = "127.0.0.1" }
 "#;
 
-/// Has `more` in its `[network]` section, on a tier that has a network.
+/// Has `more` in its `[network]` section.
 pub fn fixture(more: &str) -> Fixture {
     let fx = crate::fixture();
     fx.policy(&format!("{POLICY}{more}"));
-    if fx.tier() == "landlock" { fx.on_tier("copy") } else { fx }
+    fx
 }
 
 fn worker(fx: &Fixture, net: &str) -> String {
@@ -306,16 +306,6 @@ fn a_malformed_entry_is_a_usage_error() {
         fx.portero(&["grant", "--role", "verifier", "--net", entry]).exits(2).says(&format!("`{entry}`"));
     }
     fx.grant(&["--role", "verifier", "--net", "[::1]:5432"]);
-}
-
-#[test]
-fn the_landlock_tier_refuses_a_grant_with_net() {
-    let mut fx = fixture("allow = ['a.example.org']").on_tier("overlay");
-    let token = worker(&fx, "b.example.org");
-    fx.set("PORTERO_TIER", "landlock");
-    fx.portero(&["grant", "--role", "verifier", "--net", "b.example.org"]).exits(125).says("landlock");
-    fx.run(&token, "echo ran").exits(125).says("--net").lacks("ran\n");
-    fx.run(&fx.grant(&["--role", "verifier"]), "env").ok().lacks("_proxy");
 }
 
 #[test]

@@ -119,11 +119,13 @@ fn cargo_fetches_from_a_mirror() {
     fx.write("../index/ti/ny/tiny", version.to_string());
     let mirror =
         format!("[source]\ncrates-io.replace-with = 'mirror'\nmirror.registry = 'sparse+http://{host}/'\n");
-    fx.write(fx.home.join(".cargo/config.toml"), mirror);
+    fx.write(fx.home.join(".cargo/config.toml"), mirror).write(fx.home.join(".cargo/registry/kept"), "");
     fx.write("Cargo.toml", package("app") + "[dependencies]\ntiny = '1'\n").write("src/lib.rs", "");
     let home = snapshot(&fx.home);
     let grant = ["--role", "worker", "--net", &host, "--allow", "cargo fetch", "--surface", "Cargo.lock"];
-    fx.run_with(&grant, "cargo fetch").ok().says("Downloaded tiny");
+    let worker = fx.grant(&[&grant[..], &["--allow", "cargo tree --offline"]].concat());
+    fx.run(&worker, "cargo fetch").ok().says("Downloaded tiny");
+    fx.run(&worker, "cargo tree --offline").ok().prints("tiny");
     assert!(fx.read("Cargo.lock").contains(&sum[..64]));
     assert_eq!(snapshot(&fx.home), home);
 }
@@ -133,7 +135,7 @@ fn git_fetches_for_an_installer() {
     let fx = fixture("");
     let (_server, host) = index(&fx);
     fx.bash("git clone -q --bare . ../index/lib.git && git -C ../index/lib.git update-server-info").ok();
-    fx.write("fetch.sh", format!("git clone -q http://{host}/lib.git /tmp/lib && cat /tmp/lib/README.md"));
+    fx.write("fetch.sh", format!("git clone -q http://{host}/lib.git ~/lib && cat ~/lib/README.md"));
     fx.run_with(&["--role", "worker", "--net", &host, "--allow", "*"], "sh fetch.sh").ok().prints("# demo");
 }
 

@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 
 use portero_tests::{Fixture, free_port, wait_until};
 
-use crate::fixture_with_namespaces as fixture;
+use crate::fixture;
 
 fn publisher(fx: &Fixture, port: &str) -> String {
     fx.grant(&["--role", "worker", "--surface", "src", "--allow", "*", "--publish", port])
@@ -29,7 +29,12 @@ fn a_published_port_is_open_to_the_host_and_to_a_grant_that_names_it_until_the_c
     assert_ne!(fx.bash(&format!("curl -s 127.0.0.1:{port}")).code, 0);
     fx.run(&worker, &format!("python3 -m http.server {port} & python3 -m http.server {hidden} &")).ok();
     comes_up(&fx, &port);
-    assert!(is_free(&hidden) && TcpStream::connect(format!("127.0.0.2:{port}")).is_err());
+    // Without a network namespace, every port of the grant's is on the host's loopback.
+    if fx.tier() == "landlock" {
+        comes_up(&fx, &hidden);
+    } else {
+        assert!(is_free(&hidden) && TcpStream::connect(format!("127.0.0.2:{port}")).is_err());
+    }
     fx.portero(&["status"]).ok().prints(&format!("published: 127.0.0.1:{port}"));
     assert!(fx.ledger().iter().any(|row| row["event"] == "grant" && row["authority"]["publish"][0] == port));
 
@@ -64,9 +69,6 @@ fn a_port_that_is_taken_or_no_port_is_a_clear_error_and_grants_nothing() {
     verifier(&["--publish", &port]).exits(126).says("in use");
     fx.portero(&["amend", "--grant", &worker, "--publish", &taken]).exits(126).says("in use");
     fx.portero(&["status"]).ok().lacks(&taken);
-
-    let fx = fx.on_tier("landlock");
-    fx.portero(&["grant", "--role", "verifier", "--publish", &taken]).exits(125).says("landlock");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The shim feels like bash.
 
-use portero_tests::{Outcome, finish, processes_with, signal, wait_until};
+use portero_tests::{Outcome, finish, is_running, processes_with, signal, wait_until};
 
 use crate::fixture;
 
@@ -70,33 +70,39 @@ fn the_whole_tree_ends_with_the_shim_the_clock_or_the_daemon() {
     let mark = format!("600.{}", std::process::id());
     let script =
         format!("echo x > src/a.py; (setsid sleep {mark} >/dev/null 2>&1 &); echo started; sleep {mark}");
-    let is_gone = || processes_with(&format!("sleep\0{mark}")) == 0;
+    let arguments = format!("sleep\0{mark}");
+    let sleepers = || processes_with(fx.daemon_pid(), &arguments);
+    let both_sleep = || {
+        wait_until("both sleep", || sleepers().len() == 2);
+        sleepers()
+    };
+    let are_gone = |pids: &[u64]| !pids.iter().any(|&pid| is_running(pid, &arguments));
 
     let mut command = fx.start(&worker, &script);
-    wait_until("both sleep", || processes_with(&format!("sleep\0{mark}")) == 2);
+    let pids = both_sleep();
     command.kill().and_then(|()| command.wait()).unwrap();
-    wait_until("the tree ends with the shim", is_gone);
+    wait_until("the tree ends with the shim", || are_gone(&pids));
     wait_until("that is recorded", || fx.portero(&["audit", "--json"]).stdout.contains("interrupted"));
 
     let timed_out =
         fx.run_with(&["--grant", &worker, "--timeout", "0.3"], &script).exits(124).says("timed out");
-    assert!(timed_out.report["verdict"] == "timeout" && is_gone());
+    assert!(timed_out.report["verdict"] == "timeout" && sleepers().is_empty());
 
-    let command = fx.start(&worker, &script);
+    let (command, pids) = (fx.start(&worker, &script), both_sleep());
     fx.portero(&["daemon", "stop"]).ok();
     finish(command).exits(125).says("the daemon was stopped");
-    assert!(is_gone());
+    assert!(are_gone(&pids));
 
-    let command = fx.start(&worker, &script);
+    let (command, pids) = (fx.start(&worker, &script), both_sleep());
     fx.kill_daemon();
     finish(command).exits(125);
-    wait_until("the tree ends with the daemon", is_gone);
+    wait_until("the tree ends with the daemon", || are_gone(&pids));
 
     fx.run_with(&["--role", "verifier"], &format!("sleep {mark} & true"))
         .ok()
         .says("left in the background")
         .says("in one command");
-    assert!(is_gone() && fx.read("src/a.py") == "A = 1\n");
+    assert!(sleepers().is_empty() && fx.read("src/a.py") == "A = 1\n");
     let verdicts: Vec<_> =
         fx.portero(&["audit", "--json"]).json_lines().iter().map(|row| row["verdict"].clone()).collect();
     assert_eq!(verdicts, ["error", "timeout", "error", "error", "ran"]);

@@ -123,7 +123,7 @@ fn a_lower_tier_is_announced_and_recorded_and_policy_can_refuse_it() {
         let worker = fx.worker("src/");
         let first = fx.run(&worker, "true").ok().says(&format!("the {tier} tier"));
         assert_eq!(first.report["tier"], tier);
-        assert_eq!(first.stderr.contains("no loopback"), tier == "landlock");
+        assert_eq!(first.stderr.contains("ports are shared"), tier == "landlock");
         assert_eq!(fx.ledger().last().unwrap()["tier"], tier);
         fx.policy("minimum_tier = \"overlay\"\n");
         fx.run(&worker, "touch src/c.py").exits(125).says("minimum tier");

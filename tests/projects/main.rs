@@ -68,3 +68,17 @@ fn a_python_package() {
 fn an_npm_package() {
     work_on(&Published::NODE, 153, &Bug { right: "0x[0-9a-f]+", wrong: "0y[0-9a-f]+" });
 }
+
+#[test]
+fn a_suite_with_http_servers_where_user_namespaces_are_refused() {
+    let (package, mut fx) = (Published::HTTP, Published::HTTP.fixture(env!("CARGO_BIN_EXE_portero")));
+    fx.env.remove("PORTERO_TIER");
+    let bare = suite::counts(&fx.bash(package.test).ok());
+    assert!(bare.get("passed") >= Some(&100), "too few tests ran: {bare:?}");
+    // The limit belongs to the new namespace.
+    let script = "echo 0 > /proc/sys/user/max_user_namespaces; \"$0\" run --role verifier -c \"$1\"";
+    let mut unshare = fx.program("unshare");
+    unshare.args(["--map-root-user", "bash", "-ec", script]).arg(&fx.binary).arg(package.test);
+    let gated = Outcome::from(unshare.output().unwrap()).ok().says("landlock tier").says("user namespace");
+    assert_eq!(suite::counts(&gated), bare);
+}

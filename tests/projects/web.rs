@@ -38,7 +38,7 @@ fn write_app(fx: &Fixture, api_port: u16) {
 #[test]
 fn a_vite_app_and_its_api_are_run_edited_and_looked_at() {
     let mut fx = installed("echo '{}' > package.json; npm install --no-audit --no-fund vite@7.1.12");
-    for tier in ["overlay", "copy"] {
+    for tier in crate::TIERS {
         fx.set("PORTERO_TIER", tier);
         let (web_port, api_port) = (free_port(), free_port());
         write_app(&fx, api_port);
@@ -64,8 +64,7 @@ fn a_vite_app_and_its_api_are_run_edited_and_looked_at() {
 
         // A browser that stays open calls the API on each load, so the API's log shows the reload.
         let heard = || fx.run(&api, &format!("cat /tmp/portero-{api_job}.log")).ok().stdout;
-        fx.run(&web, &format!("{BROWSER} --user-data-dir=/tmp/open --remote-debugging-port=9222 {page} &"))
-            .ok();
+        fx.run(&web, &format!("{BROWSER} --user-data-dir=/tmp/open --remote-debugging-port=0 {page} &")).ok();
         comes_to_print("the API's log", "/api/first", heard);
         fx.run(&web, "sed -i s/first/second/ web/title.js").ok();
         comes_to_print("the API's log", "/api/second", heard);

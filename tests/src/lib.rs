@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use fixture::{CANARY, Fixture};
 pub use outcome::Outcome;
-pub use processes::{finish, processes_under, processes_with, signal};
+pub use processes::{finish, is_running, processes_under, processes_with, signal};
 pub use published::Published;
 pub use server::{Server, free_port, read_head};
 pub use tree::{Snapshot, snapshot};

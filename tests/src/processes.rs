@@ -17,19 +17,24 @@ pub fn signal(pid: u64, name: &str) {
     assert!(Command::new("bash").args(["-c", &format!("kill -{name} {pid}")]).status().unwrap().success());
 }
 
-/// How many processes have arguments that start with `start`, in which NUL parts them.
-pub fn processes_with(start: &str) -> usize {
-    let arguments =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
-    arguments.filter(|arguments| arguments.starts_with(start.as_bytes())).count()
+/// The descendants of `pid` whose arguments start with `start`, in which NUL parts them.
+pub fn processes_with(pid: u64, start: &str) -> Vec<u64> {
+    descendants(pid).into_iter().filter(|&pid| is_running(pid, start)).collect()
+}
+
+pub fn is_running(pid: u64, start: &str) -> bool {
+    fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|arguments| arguments.starts_with(start.as_bytes()))
 }
 
 /// How many descendants `pid` has.
 pub fn processes_under(pid: u64) -> usize {
+    descendants(pid).len()
+}
+
+fn descendants(pid: u64) -> Vec<u64> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
-    let count = |list: String| {
-        list.split_whitespace().map(|child| 1 + processes_under(child.parse().unwrap())).sum::<usize>()
-    };
-    lists.map(count).sum()
+    let lists: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let children = lists.split_whitespace().map(|child| child.parse().unwrap());
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }

@@ -53,6 +53,19 @@ impl Published {
         fixed: &[],
     };
 
+    /// Nearly each test starts an HTTP server on loopback, and talks to it.
+    pub const HTTP: Self = Self {
+        name: "pytest-httpserver 1.1.3",
+        install: "python3 -m venv .venv
+            . .venv/bin/activate
+            pip install poetry-core==2.1.3 pytest==8.3.4 requests==2.32.3 werkzeug==3.1.3 toml==0.10.2
+            pip download --no-deps --no-build-isolation --no-binary pytest_httpserver --dest .. pytest_httpserver==1.1.3
+            tar -xzf ../pytest_httpserver-1.1.3.tar.gz --strip-components=1 --no-same-owner
+            pip install --no-deps --no-build-isolation --editable .",
+        source: "pytest_httpserver/httpserver.py",
+        ..Self::PYTHON
+    };
+
     /// Its suite runs under a coverage tool. `npm test` would go on to audit, which needs the network.
     pub const NODE: Self = Self {
         name: "minimist 1.2.8",

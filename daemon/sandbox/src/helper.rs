@@ -8,7 +8,7 @@ use nix::sched::CloneFlags;
 
 use crate::error::Context;
 use crate::wire::Channel;
-use crate::{keeper, sys};
+use crate::{keeper, processes, sys};
 
 /// Serves the [`crate::Launcher`] whose socket is standard input.
 ///
@@ -40,6 +40,6 @@ fn start_clean() -> io::Result<Channel> {
     sys::reset_signals();
     sys::reap_children_automatically(true);
     // A keeper forks once more to enter its PID namespace, and a container's process 1 may reap nobody.
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    processes::adopt_orphans()?;
     Ok(daemon.into())
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::processes::{self, Process};
+use crate::processes;
 use crate::spec::JobStatus;
 
 /// A process that waits for its child to exec cannot be stopped, and writes nothing.
@@ -82,20 +82,13 @@ pub(crate) fn resume(paused: &[Pid]) {
 
 pub(crate) fn status() -> JobStatus {
     let all = processes::descendants().unwrap_or_default();
-    let sockets: HashSet<_> = all.iter().flat_map(socket_inodes).collect();
+    let sockets: HashSet<_> = all.iter().flat_map(processes::socket_inodes).collect();
     let tables =
         ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default());
     let listeners = tables.iter().flat_map(|table| table.lines()).filter_map(listener);
     let ports: BTreeSet<_> =
         listeners.filter(|(_, inode)| sockets.contains(inode)).map(|(port, _)| port).collect();
     JobStatus { pids: all.iter().map(|process| process.pid).collect(), ports: ports.into_iter().collect() }
-}
-
-fn socket_inodes(process: &Process) -> impl Iterator<Item = u64> {
-    fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten().filter_map(|entry| {
-        let target = fs::read_link(entry.ok()?.path()).ok()?;
-        target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
-    })
 }
 
 /// The port and the inode in a line of `/proc/net/tcp`, if that socket listens.

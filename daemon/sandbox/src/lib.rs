@@ -6,7 +6,7 @@
 //! | Process | One per | Holds |
 //! |---|---|---|
 //! | helper | [`Launcher`] | nothing: it forks keepers |
-//! | keeper | [`Sandbox`] | the user, PID, network, IPC and UTS namespaces, and a ready root |
+//! | keeper | [`Sandbox`] | the user, PID, network, IPC and UTS namespaces, and a ready root; without namespaces, the list of its listeners and terminals |
 //! | supervisor | command | a mount namespace; it is forked ahead of the request, and stays for the command's job |
 
 mod access;
@@ -20,6 +20,7 @@ mod job;
 mod keeper;
 mod launcher;
 mod lease;
+mod loopback;
 mod message;
 mod namespaces;
 mod pattern;
@@ -41,6 +42,7 @@ pub use heap::release_memory;
 pub use helper::helper_main;
 pub use launcher::Launcher;
 pub use lease::{is_lease_refused, keep_others_out};
+pub use loopback::{Acceptor, Listener, next_refusal};
 pub use pattern::expand;
 pub use running::Running;
 pub use sandbox::{Sandbox, temporary_dirs};

@@ -1,6 +1,7 @@
 //! Finds a supervisor's descendants through `/proc`.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::{fs, io};
 
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -96,18 +97,62 @@ pub(crate) fn all_threads() -> Option<u64> {
     fs::read_to_string("/proc/loadavg").ok()?.split(['/', ' ']).nth(4)?.parse().ok()
 }
 
-/// `None` if there is no such process or thread.
-pub(crate) fn is_descendant(pid: i32) -> Option<bool> {
-    let mut process = Process::read(pid)?;
-    while process.parent > 1 && process.parent != own_pid() {
-        process = match Process::read(process.parent) {
-            Some(parent) => parent,
-            // A parent that has just ended has handed its children on. One that /proc hides is a stranger.
-            None if Process::read(process.pid).is_some_and(|now| now.parent == process.parent) => break,
-            None => Process::read(pid)?,
-        };
+/// A supervisor's place among the machine's processes.
+#[derive(Clone, Copy)]
+pub(crate) struct Family {
+    pub keeper: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kin {
+    /// It belongs to this supervisor's command.
+    Own,
+    /// It belongs to another command or job of the sandbox.
+    Sibling,
+    /// Any other, the keeper and the supervisors included.
+    Stranger,
+}
+
+impl Family {
+    /// `None` if there is no such process or thread.
+    pub fn kin(self, pid: i32) -> Option<Kin> {
+        let mut process = Process::read(pid)?;
+        // A command has a session of its own, so what is in a supervisor's group works for that supervisor.
+        let is_helper = |supervisor: i32| Process::read(pid).is_none_or(|now| now.group == supervisor);
+        while process.parent > 1 && process.parent != own_pid() && process.parent != self.keeper {
+            process = match Process::read(process.parent) {
+                Some(parent) => parent,
+                // A parent that has just ended has handed its children on. One that /proc hides is a stranger.
+                None if Process::read(process.pid).is_some_and(|now| now.parent == process.parent) => break,
+                None => Process::read(pid)?,
+            };
+        }
+        // Once the keeper is gone, its id may be anybody's.
+        let is_kept = Pid::as_raw(rustix::process::getppid()) == self.keeper;
+        Some(match process.parent {
+            parent if parent == own_pid() && !is_helper(parent) => Kin::Own,
+            parent if parent == self.keeper && is_kept && process.pid != pid && !is_helper(process.pid) => {
+                Kin::Sibling
+            }
+            _ => Kin::Stranger,
+        })
     }
-    Some(process.parent == own_pid())
+}
+
+/// The value on the line that starts with `name`, in a file under `/proc`.
+pub(crate) fn field(file: &str, name: &str) -> Option<String> {
+    let text = fs::read(format!("/proc/{file}")).ok()?;
+    String::from_utf8_lossy(&text).lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()))
+}
+
+pub(crate) fn socket_inodes(process: &Process) -> impl Iterator<Item = u64> + use<> {
+    let entries = fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten();
+    entries.filter_map(|entry| socket_inode(&fs::read_link(entry.ok()?.path()).ok()?))
+}
+
+/// From the target of a link in `/proc/PID/fd`.
+pub(crate) fn socket_inode(target: &Path) -> Option<u64> {
+    target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
 pub(crate) fn kill_descendants() {

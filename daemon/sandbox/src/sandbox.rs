@@ -1,16 +1,18 @@
 //! The daemon's handle on a grant's keeper.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Context, Error, Kind, Result};
+use crate::files;
 use crate::launcher::Launcher;
+use crate::loopback::{self, Listener};
 use crate::message::{Blueprint, Order, Reply, Task};
 use crate::namespaces::HostSockets;
 use crate::running::Running;
-use crate::spec::{Confinement, Mount, RunSpec, SandboxSpec};
+use crate::spec::{Confinement, Mount, RunSpec, SandboxSpec, TEMPORARY};
 use crate::wire::Channel;
 
 /// What the commands of one grant share: a home, temporary folders, caches, process ids and loopback.
@@ -36,13 +38,8 @@ struct Spare {
 }
 
 /// The private temporary directories of a sandbox in `scratch`: the path that each stands for, and where its files are.
-pub fn temporary_dirs(scratch: &Path, tier: Confinement) -> Vec<(PathBuf, PathBuf)> {
-    let count = if tier == Confinement::Landlock { 1 } else { usize::MAX };
-    crate::namespaces::TEMPORARY
-        .iter()
-        .take(count)
-        .map(|(path, name)| (path.into(), scratch.join(name)))
-        .collect()
+pub fn temporary_dirs(scratch: &Path) -> Vec<(PathBuf, PathBuf)> {
+    TEMPORARY.iter().map(|(path, name)| (path.into(), scratch.join(name))).collect()
 }
 
 impl State {
@@ -72,6 +69,13 @@ impl Sandbox {
         self.private(&self.spec().exposure.home, crate::fallback::HOME)
     }
 
+    /// Makes a directory in that folder, and in it a symlink to each of `files`, under that file's name.
+    pub fn make_in_home(&self, dir: &Path, files: &[PathBuf]) -> std::io::Result<()> {
+        let dir = files::make_folder(files::handle(&self.private_dirs()[0].1)?, dir)?;
+        let named = files.iter().filter_map(|file| Some((Path::new(file.file_name()?), file)));
+        named.into_iter().try_for_each(|(name, file)| files::make_link(&dir, name, file))
+    }
+
     /// The private temporary folder, as a command sees it.
     pub fn tmp(&self) -> PathBuf {
         self.private(Path::new("/tmp"), "tmp")
@@ -86,10 +90,7 @@ impl Sandbox {
     pub fn private_dirs(&self) -> Vec<(PathBuf, PathBuf)> {
         let SandboxSpec { tier, scratch, exposure, .. } = self.spec();
         let home = if *tier == Confinement::Landlock { crate::fallback::HOME } else { "home" };
-        [(exposure.home.clone(), scratch.join(home))]
-            .into_iter()
-            .chain(temporary_dirs(scratch, *tier))
-            .collect()
+        [(exposure.home.clone(), scratch.join(home))].into_iter().chain(temporary_dirs(scratch)).collect()
     }
 
     fn private(&self, mounted_at: &Path, name: &str) -> PathBuf {
@@ -199,13 +200,23 @@ impl Sandbox {
     }
 
     /// A listener on the loopback that the sandbox's commands see.
-    pub fn listen(&self, address: SocketAddr) -> Result<TcpListener> {
-        self.socket(&Order::Listen { address: address.to_string() }).map(TcpListener::from)
+    pub fn listen(&self, address: SocketAddr) -> Result<Listener> {
+        let listener = match self.spec().tier {
+            Confinement::Namespaces => {
+                Listener::direct(self.socket(&Order::Listen { address: address.to_string() })?)
+            }
+            Confinement::Landlock => Listener::handed_over(&loopback::dir_in(&self.spec().scratch), address),
+        };
+        listener.cannot(format_args!("listen on {address}"))
     }
 
-    /// A socket that yields the IPv4 and TCP headers of each refusal of a connection on that loopback.
-    pub fn resets(&self) -> Result<OwnedFd> {
-        self.socket(&Order::WatchResets)
+    /// A socket from which [`crate::next_refusal`] reads each refusal of a connection on that loopback.
+    pub fn refusals(&self) -> Result<OwnedFd> {
+        match self.spec().tier {
+            Confinement::Namespaces => self.socket(&Order::WatchResets),
+            Confinement::Landlock => loopback::watch_refusals(&loopback::dir_in(&self.spec().scratch))
+                .cannot("watch for refused connections"),
+        }
     }
 
     /// A TCP socket of that loopback, which does not block and is not connected.
@@ -220,9 +231,6 @@ impl Sandbox {
     }
 
     fn socket(&self, order: &Order) -> Result<OwnedFd> {
-        if self.spec().tier == Confinement::Landlock {
-            return Err(Error::new("the landlock tier has no network"));
-        }
         let ask = || {
             let state = self.state();
             state.keeper.send(order, &[]).and_then(|()| state.keeper.reply())

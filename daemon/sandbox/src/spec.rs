@@ -11,6 +11,11 @@ pub const EXTRA_FD: RawFd = 199;
 pub(crate) const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
+/// Each private temporary directory, and its name in the scratch directory.
+pub(crate) const TEMPORARY: [(&str, &str); 3] =
+    [("/tmp", "tmp"), ("/var/tmp", "var-tmp"), ("/dev/shm", SHARED_MEMORY)];
+pub(crate) const SHARED_MEMORY: &str = "shm";
+
 /// With namespaces, borrowed directories are mounted beneath this. Without, they are read where they are.
 pub const BORROWED: &str = "/run/portero-borrowed";
 
@@ -94,7 +99,7 @@ pub struct RunSpec {
     /// More files of the host to hide, and to show without their tokens.
     pub hidden: Vec<PathBuf>,
     pub configs: Vec<PathBuf>,
-    /// Sockets of the host, and where the command finds each. Ignored without namespaces.
+    /// Sockets of the host, and where the command finds each.
     pub sockets: Vec<(PathBuf, PathBuf)>,
     pub limits: Limits,
     /// Processes that it leaves in the background live on, as a job.

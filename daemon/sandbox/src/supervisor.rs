@@ -135,9 +135,12 @@ impl Tree {
     }
 
     /// Waits for an event, and serves the broker's. Says whether a child ended, and whether the daemon spoke.
-    fn sleep(&self, daemon: Option<&Channel>, deadline: Instant) -> (bool, bool) {
-        let broker = self.started.broker.as_ref().filter(|_| daemon.is_some());
-        let sources = [Some(self.children.as_fd()), daemon.map(AsFd::as_fd), broker.map(AsFd::as_fd)];
+    fn sleep(&mut self, daemon: Option<&Channel>, deadline: Instant) -> (bool, bool) {
+        let broker = self.started.broker.as_mut().filter(|_| daemon.is_some());
+        let deadline =
+            broker.as_ref().and_then(|broker| broker.next_due()).map_or(deadline, |due| due.min(deadline));
+        let sources =
+            [Some(self.children.as_fd()), daemon.map(AsFd::as_fd), broker.as_deref().map(AsFd::as_fd)];
         let mut polled: Vec<_> =
             sources.into_iter().flatten().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let timeout =
@@ -147,13 +150,15 @@ impl Tree {
             processes::kill_descendants();
             return (true, false);
         }
-        let events = |index: usize| polled.get(index).map_or(PollFlags::empty(), PollFd::revents);
-        if let Some(broker) = broker
-            && events(2).contains(PollFlags::IN)
-        {
-            broker.serve_one();
+        let [child, daemon, call] =
+            [0, 1, 2].map(|index| polled.get(index).map_or(PollFlags::empty(), PollFd::revents));
+        if let Some(broker) = broker {
+            if call.contains(PollFlags::IN) {
+                broker.serve_one();
+            }
+            broker.catch_up();
         }
-        (!events(0).is_empty(), !events(1).is_empty())
+        (!child.is_empty(), !daemon.is_empty())
     }
 
     /// Collects the children that have ended, and says whether any are left.

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
 use nix::sched::CloneFlags;
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use rustix::io::{Errno, FdFlags, Result};
 use rustix::mount::MountAttrFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto};
@@ -137,6 +137,36 @@ pub(crate) fn bring_up_loopback() -> Result<()> {
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as i16;
     // SAFETY: this request reads one `ifreq`.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+/// Has a socket send and receive on the loopback device alone, whatever its address. Undoing it takes `CAP_NET_RAW`.
+pub(crate) fn tie_to_loopback(socket: &OwnedFd) -> Result<()> {
+    let (name, size) = (c"lo".as_ptr().cast(), 2);
+    // SAFETY: this option reads `size` bytes of the name.
+    checked(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name, size)
+    })
+    .map(drop)
+}
+
+/// Runs `call` with a signal arriving each millisecond, so that it fails with `EINTR` where it would block.
+pub(crate) fn interrupting<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    extern "C" fn ignore(_: c_int) {}
+    let set_timer = |tv_usec| {
+        let time = libc::timeval { tv_sec: 0, tv_usec };
+        let timer = libc::itimerval { it_interval: time, it_value: time };
+        // SAFETY: this call reads one `itimerval`, and is given nowhere to write.
+        checked(unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &timer, 0usize) })
+    };
+    let action = SigAction::new(SigHandler::Handler(ignore), SaFlags::empty(), SigSet::empty());
+    let alarm = SigSet::from(Signal::SIGALRM);
+    // SAFETY: the handler does nothing.
+    unsafe { sigaction(Signal::SIGALRM, &action) }
+        .and_then(|_| alarm.thread_unblock())
+        .map_err(|_| Errno::INVAL)?;
+    let outcome = set_timer(1000).and_then(|_| call());
+    let _ = (set_timer(0), alarm.thread_block());
+    outcome
 }
 
 /// A raw socket that receives the head of each IPv4 packet that refuses a TCP connection.

@@ -16,13 +16,14 @@ use portero_tree::{Root, disk, lock};
 use super::checks::Watcher;
 use super::jobs::{Leftover, Surroundings};
 use super::lend::Loan;
+use super::map::map_paths;
 use super::output::{Output, Pipes};
 use super::sandboxes::{Confined, Needs};
 use super::wait::{Cut, DiskWatch, Wait};
 use crate::error::{Context, Error, Result};
-use crate::host;
 use crate::net::{self, Network};
 use crate::view::Session;
+use crate::{git, host};
 
 pub struct Launch<'a> {
     pub needs: Needs<'a>,
@@ -92,7 +93,7 @@ impl Launch<'_> {
         let tree = session.tree().to_owned();
         let copy = (self.tier == Tier::Landlock).then_some(&*tree);
         let map = |text: &str| match copy {
-            Some(copy) => map_paths(text, &workspace.root, copy, &sandbox.tmp()),
+            Some(copy) => map_paths(text, self.confined, copy),
             None => text.to_owned(),
         };
         let watched = self.judgement.filter(|judgement| !judgement.checks.is_empty());
@@ -106,14 +107,19 @@ impl Launch<'_> {
             }
             (None, None) => map(self.text),
         };
-        let (env, withheld) = host::environment(
+        let (mut env, withheld) = host::environment(
             policy,
             &self.caller.variables(),
             &self.loan.variables,
             snapshot.secrets.values(),
-            sandbox,
+            (sandbox, &self.confined.tmpdir),
             copy,
         );
+        if let Some(copy) = copy.filter(|_| disk::is_root()) {
+            let trusted =
+                workspace.trusted_by_git(&snapshot.secrets, &git::Environment::new(self.needs.env), copy);
+            host::add_git_settings(&mut env, "safe.directory", &trusted);
+        }
         let limits = &policy.settings().limits;
         let streams = "pass on the standard streams";
         let [stdin, stdout, stderr] = self.stdio;
@@ -147,7 +153,7 @@ impl Launch<'_> {
             },
             may_leave_job: self.may_leave_job,
         };
-        let network = self.network.attach(self.reach, self.tier, sandbox, &mut spec)?;
+        let network = self.network.attach(self.reach, sandbox, &mut spec)?;
         let (mut running, mount) = match sandbox.start(spec) {
             Err(error) if error.is_overlay_refused() && self.tier == Tier::Overlay => {
                 *lock(&workspace.overlay_refused) = Some(error.to_string());
@@ -206,14 +212,6 @@ impl Launch<'_> {
 /// Output with the workspace's path in place of a copy's, so that it reads the same from every view.
 pub fn as_in_workspace(output: &str, copy: &Path, workspace: &Path) -> String {
     output.replace(&*copy.to_string_lossy(), &workspace.to_string_lossy())
-}
-
-/// Without namespaces, the workspace and `/tmp` are elsewhere. Any of the four may lie beneath `/tmp`.
-fn map_paths(text: &str, workspace: &Path, copy: &Path, tmp: &Path) -> String {
-    const STAND_IN: &str = "/portero-view-of-the-workspace";
-    let [workspace, copy, tmp] = [workspace, copy, tmp].map(|path| encode(path.as_os_str()));
-    let text = shell::map_paths(&shell::map_paths(text, &workspace, STAND_IN), "/tmp", &tmp);
-    shell::map_paths(&text, STAND_IN, &copy)
 }
 
 /// The system's bash, whatever the caller's `PATH` puts first.

@@ -6,9 +6,11 @@ pub mod editor;
 mod jobs;
 mod launch;
 mod lend;
+mod map;
 mod output;
 mod outside;
 mod sandboxes;
+mod short_tmp;
 mod wait;
 
 pub use jobs::{Job, JobView, Leftover, MOST_JOBS};

@@ -14,6 +14,7 @@ use portero_tree::{Scratch, ScratchDir, lock};
 
 use super::jobs::Jobs;
 use super::outside::OutsideWrites;
+use super::short_tmp::ShortTmp;
 use crate::error::{Error, Result};
 use crate::host;
 use crate::net::Network;
@@ -23,6 +24,7 @@ use crate::workspace::{Identity, Workspace, WorkspaceSnapshot};
 pub struct Executor {
     /// This program.
     pub exe: PathBuf,
+    pub short_tmp: ShortTmp,
     launcher: Launcher,
     scratch: ScratchDir,
     /// The daemon's own directories, which no command sees.
@@ -60,6 +62,8 @@ pub struct Sandboxes {
 
 pub struct Confined {
     pub sandbox: Sandbox,
+    /// What commands get as `TMPDIR`.
+    pub tmpdir: PathBuf,
     /// The directories that a policy file or a link has opened, which may hold secrets.
     pub opened: Vec<PathBuf>,
     pub(super) outside: Mutex<OutsideWrites>,
@@ -98,8 +102,7 @@ fn scratch_in(grant_dir: &Path, tier: Confinement) -> PathBuf {
 
 /// A lasting grant's temporary directories: the path that each stands for, and where its files are.
 pub fn temporary_dirs(grant_dir: &Path, tier: Tier) -> Vec<(PathBuf, PathBuf)> {
-    let tier = host::confinement(tier);
-    portero_sandbox::temporary_dirs(&scratch_in(grant_dir, tier), tier)
+    portero_sandbox::temporary_dirs(&scratch_in(grant_dir, host::confinement(tier)))
 }
 
 impl Executor {
@@ -107,16 +110,12 @@ impl Executor {
         Ok(Self {
             launcher: Launcher::start(&exe).map_err(Error::failed)?,
             exe,
+            short_tmp: ShortTmp::new(home),
             scratch: scratch.clone(),
             hidden: [home.state.clone(), home.audit.clone(), home.sockets.clone()],
             no_namespaces: OnceLock::new(),
             spare: Mutex::default(),
         })
-    }
-
-    /// The tier to which this machine is known to be limited.
-    pub fn known_tier(&self) -> Option<Tier> {
-        self.no_namespaces.get().map(|_| Tier::Landlock)
     }
 
     /// The tier to try, and why it is not the highest.
@@ -163,7 +162,12 @@ impl Executor {
         let scratch = is_once.then(|| self.scratch.reserve());
         spec.scratch = scratch.as_deref().map_or(spec.scratch, PathBuf::from);
         let sandbox = self.launcher.sandbox(spec)?;
-        let confined = Confined { outside: OutsideWrites::new(&sandbox).into(), sandbox, opened }.into();
+        let tmpdir = match sandbox.spec().tier {
+            Confinement::Namespaces => sandbox.tmp(),
+            Confinement::Landlock => self.short_tmp.make(&sandbox.tmp()),
+        };
+        let confined =
+            Confined { outside: OutsideWrites::new(&sandbox).into(), sandbox, tmpdir, opened }.into();
         Ok(Slot { confined, made_for, _scratch: scratch })
     }
 }
@@ -219,9 +223,13 @@ impl Sandboxes {
     /// The note that commands run on a lower tier, the first time that they do.
     pub fn announce(&self, (tier, reason): (Tier, Option<String>)) -> Option<String> {
         let reason = reason.filter(|_| lock(&self.announced).replace(tier) != Some(tier))?;
-        // Without this, a server or a process pool fails with a bare "Permission denied".
-        let lacks = if tier == Tier::Landlock { ", which has no loopback, ptys or /dev/shm" } else { "" };
-        Some(format!("running on the {tier} tier{lacks}: {reason}"))
+        // Without this, a server on a port that the user has taken fails for no reason that a subagent can see.
+        let differs = if tier == Tier::Landlock {
+            ", where ports are shared with this machine and there is no UDP"
+        } else {
+            ""
+        };
+        Some(format!("running on the {tier} tier{differs}: {reason}"))
     }
 
     fn sandbox(

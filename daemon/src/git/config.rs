@@ -51,6 +51,8 @@ pub struct Config {
     pub(super) case: Case,
     pub excludes: PathBuf,
     pub attributes: PathBuf,
+    /// The work trees that git uses although another user owns them. One may end in `/*`.
+    safe_dirs: Vec<PathBuf>,
     hooks: (PathBuf, Stamp),
     /// What git runs or obeys: the hooks and these files, by every path on the way to them.
     pub live: Vec<PathBuf>,
@@ -111,9 +113,18 @@ impl Config {
             excludes: path("core.excludesFile").unwrap_or_else(|| environment.dir.join("ignore")),
             attributes: path("core.attributesFile").unwrap_or_else(|| environment.dir.join("attributes")),
             hooks,
+            safe_dirs: safe_dirs(&file, places),
             flattened: flatten(is_conditional(&file), file)?,
             environment: environment.clone(),
             sources,
+        })
+    }
+
+    /// Whether `safe.directory` names the work tree at `top`, or a directory above it.
+    pub fn trusts(&self, top: &Path) -> bool {
+        self.safe_dirs.iter().any(|entry| match entry.parent().filter(|_| entry.ends_with("*")) {
+            Some(above) => above.is_absolute() && top.starts_with(resolve(above).path),
+            None => entry.is_absolute() && resolve(entry).path == top,
         })
     }
 
@@ -121,6 +132,18 @@ impl Config {
         self.environment == *environment
             && self.sources.iter().chain([&self.hooks]).all(|(path, seen)| stamp(path) == *seen)
     }
+}
+
+/// A repository has no say in this, and an empty value takes back those before it.
+fn safe_dirs(file: &File, places: interpolate::Context<'_>) -> Vec<PathBuf> {
+    let sections = file.sections_by_name("safe").into_iter().flatten();
+    let trusted = sections.filter(|section| matches!(section.meta().source, Source::System | Source::User));
+    let values = Vec::from_iter(trusted.flat_map(|section| section.values("directory")));
+    let in_force = values.rsplit(|value| value.is_empty()).next().unwrap_or_default();
+    in_force
+        .iter()
+        .filter_map(|value| gix_config::Path::from(value.clone()).interpolate(places).ok())
+        .collect()
 }
 
 fn is_on(file: &File, key: &str) -> bool {

@@ -13,7 +13,7 @@ use portero_tree::{PathChange, ScratchDir, lock};
 use crate::exec::Sandboxes;
 use crate::git;
 use crate::net::Published;
-use crate::view::{self, View};
+use crate::view::{self, Spares, View};
 use crate::workspace::Workspace;
 
 #[derive(Default)]
@@ -58,10 +58,11 @@ impl Resources {
         is_baseline: bool,
         workspace: &Arc<Workspace>,
         scratch: &ScratchDir,
+        spares: &Spares,
     ) -> Arc<dyn View> {
         lock(&self.views)
             .entry((tier, is_baseline))
-            .or_insert_with(|| view::new(tier, workspace, scratch))
+            .or_insert_with(|| view::new(tier, workspace, scratch, spares))
             .clone()
     }
 

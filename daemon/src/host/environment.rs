@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use portero_policy::Policy;
 use portero_sandbox::{Confinement, Sandbox, SandboxSpec};
 
+use super::own_caches::point_at_own_caches;
 use super::places::is_relocation;
 
 /// They lead to services of the host, which no command can reach. Tools do better without them.
@@ -45,7 +46,7 @@ pub fn environment(
     caller: &[(OsString, OsString)],
     lent: &[String],
     values: &[String],
-    sandbox: &Sandbox,
+    (sandbox, tmpdir): (&Sandbox, &Path),
     copy: Option<&Path>,
 ) -> (Vec<(OsString, OsString)>, Vec<String>) {
     let (mut env, withheld) = screen(policy, caller, lent, values);
@@ -62,20 +63,54 @@ pub fn environment(
                 *value = moved(value, &spec.exposure.home, &home);
             }
         }
-        env.entry("TMPDIR".into()).or_default();
+        steer_temporary_files(&mut env, tmpdir, &home);
+        point_at_own_caches(&mut env, sandbox);
         // The user's trust names the workspace by its own path.
         if let Some(copy) = copy.filter(|_| is_trusted_by_mise(spec)) {
             env.insert("MISE_TRUSTED_CONFIG_PATHS".into(), copy.into());
         }
     }
     for name in TEMPORARY {
-        env.entry(name.into()).and_modify(|value| *value = sandbox.tmp().into());
+        env.entry(name.into()).and_modify(|value| *value = tmpdir.into());
     }
     env.insert("HOME".into(), sandbox.home().into());
     env.insert(portero_protocol::CONFINED.into(), "1".into());
     env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
     env.extend(policy.settings().environment.set.iter().map(|(name, value)| (name.into(), value.into())));
     (env.into_iter().collect(), withheld)
+}
+
+/// Without namespaces `/tmp` is refused, and these tools would use it whatever `TMPDIR` says. The JVM ignores `HOME` too.
+fn steer_temporary_files(env: &mut BTreeMap<OsString, OsString>, tmp: &Path, home: &Path) {
+    for name in ["TMPDIR", "TMUX_TMPDIR", "RAY_TMPDIR"] {
+        env.insert(name.into(), tmp.into());
+    }
+    env.insert("TMPPREFIX".into(), tmp.join("zsh").into());
+    env.insert("SCREENDIR".into(), tmp.join("screen").into());
+    let java = env.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    for (property, dir) in [("java.io.tmpdir", tmp), ("jdk.net.unixdomain.tmpdir", tmp), ("user.home", home)]
+    {
+        // The JVM reads quotes as a shell does, and no backslashes.
+        let quoted = portero_policy::encode(dir.as_os_str()).replace('\'', r#"'"'"'"#);
+        let gap = if java.is_empty() { "" } else { " " };
+        java.push(portero_policy::decode(&format!("{gap}-D{property}='{quoted}'")));
+    }
+}
+
+/// Adds each of `values` to the settings that git takes from the environment.
+pub fn add_git_settings(env: &mut Vec<(OsString, OsString)>, key: &str, values: &[PathBuf]) {
+    const COUNT: &str = "GIT_CONFIG_COUNT";
+    let given =
+        env.iter().find(|(name, _)| name == COUNT).and_then(|(_, count)| count.to_str()?.parse::<u16>().ok());
+    for (index, value) in (usize::from(given.unwrap_or(0))..).zip(values) {
+        let added: [(OsString, OsString); 3] = [
+            (format!("GIT_CONFIG_KEY_{index}").into(), key.into()),
+            (format!("GIT_CONFIG_VALUE_{index}").into(), value.into()),
+            (COUNT.into(), (index + 1).to_string().into()),
+        ];
+        env.retain(|(name, _)| added.iter().all(|(new, _)| new != name));
+        env.extend(added);
+    }
 }
 
 fn is_trusted_by_mise(spec: &SandboxSpec) -> bool {

@@ -4,16 +4,18 @@ mod environment;
 mod exposure;
 mod linked;
 mod opened;
+mod own_caches;
 mod places;
 mod skills;
 #[cfg(test)]
 mod tests;
 mod toolchains;
 
-pub use environment::environment;
+pub use environment::{add_git_settings, environment};
 pub use exposure::{KERNEL_FOLDERS, credential_files, exposure};
 pub use linked::linked_dirs;
 pub use opened::opened_dirs;
+pub use own_caches::start_own_caches;
 use portero_policy::Tier;
 use portero_sandbox::Confinement;
 pub use skills::Skills;

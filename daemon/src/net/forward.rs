@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use portero_policy::net::Host;
 use portero_protocol::short_address;
-use rustix::net::{SocketFlags, accept_with};
+use portero_sandbox::Acceptor;
 use tokio::net::UnixStream;
 
 use super::dial::{connect, unreachable};
@@ -42,10 +42,10 @@ impl PortForward {
     }
 
     /// Records and relays one connection that waits at `listener`. Its error is why there was none.
-    pub fn admit(&self, listener: &OwnedFd, shared: &Shared) -> io::Result<()> {
+    pub fn admit(&self, listener: &OwnedFd, acceptor: &Acceptor, shared: &Shared) -> io::Result<()> {
         // Held throughout, so that a command cannot end between a connection and its record.
         let running = shared.running();
-        let client = accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?;
+        let client = acceptor.accept(listener)?;
         // Overlapping commands share the loopback, so any of them may be the client.
         let Some(command) = running.iter().rev().find(|command| self.is_open_to(command)).cloned() else {
             return Ok(());

@@ -1,8 +1,7 @@
 //! Network by grant.
 //!
-//! A sandbox has only its private loopback. For a grant with `--net`, the daemon listens there: a proxy
-//! for each command, and a forwarded listener for each local port and Unix socket. Nothing else leads out, and only
-//! a published port leads in.
+//! A sandbox has only its own loopback. For a grant with `--net`, the daemon listens there: a proxy
+//! for each command, and a forwarded listener for each local port and Unix socket. Nothing else leads out.
 
 mod dial;
 mod forward;
@@ -22,9 +21,9 @@ use std::sync::{Arc, Mutex};
 
 use portero_ledger::{Entry, Ledger};
 use portero_policy::net::Reach;
-use portero_policy::{Authority, Policy, Tier, settings};
+use portero_policy::{Authority, Policy, settings};
 use portero_protocol::{Home, Socket, short_address};
-use portero_sandbox::{RunSpec, Sandbox};
+use portero_sandbox::{Acceptor, RunSpec, Sandbox};
 use portero_tree::{Scratch, ScratchDir, lock};
 use tokio::task::JoinHandle;
 
@@ -36,9 +35,6 @@ pub use publish::{MakeSocket, Published, Reserved};
 use service::Service;
 use upstream::Upstream;
 pub use upstream::without_password;
-
-const NO_NETWORK_TIER: &str = "--net cannot be enforced on the landlock tier, which has no private network, so it is \
-    refused. `portero doctor` says how to get a higher tier.";
 
 /// One grant's listeners and connections. There are none while it has no command and no job.
 #[derive(Default)]
@@ -75,21 +71,11 @@ pub struct Access<'a> {
 
 impl Network {
     /// Opens what the grant may reach to the command in `spec`, which is about to start in `sandbox`.
-    pub fn attach(
-        &self,
-        access: Access<'_>,
-        tier: Tier,
-        sandbox: &Sandbox,
-        spec: &mut RunSpec,
-    ) -> Result<Attached> {
+    pub fn attach(&self, access: Access<'_>, sandbox: &Sandbox, spec: &mut RunSpec) -> Result<Attached> {
         spec.env.retain(|(name, _)| !upstream::names_proxy(name));
         let Access { settings, entries, .. } = access;
-        // On the landlock tier the policy's standing entries open nothing, and refuse no grant.
-        if entries.is_empty() && (settings.allow.is_empty() || tier == Tier::Landlock) {
+        if entries.is_empty() && settings.allow.is_empty() {
             return Ok(Attached::default());
-        }
-        if tier == Tier::Landlock {
-            return Err(Error::failed(format!("{NO_NETWORK_TIER} Nothing was run.")));
         }
         let command = Arc::new(Command {
             reach: Reach::new(settings, entries)
@@ -110,11 +96,9 @@ impl Network {
     }
 }
 
-/// Checks a grant's `--net` entries. `tier` is set if it is known not to be the highest.
-pub fn vet(policy: &Policy, authority: &Authority, home: &Home, tier: Option<Tier>) -> Result<()> {
-    if !authority.publish.is_empty() && tier == Some(Tier::Landlock) {
-        return Err(Error::failed(NO_NETWORK_TIER.replace("--net", "--publish")));
-    } else if authority.net.is_empty() {
+/// Checks a grant's `--net` entries.
+pub fn vet(policy: &Policy, authority: &Authority, home: &Home) -> Result<()> {
+    if authority.net.is_empty() {
         return Ok(());
     }
     let reach = Reach::new(&policy.settings().network, &authority.net).map_err(Error::usage)?;
@@ -124,7 +108,7 @@ pub fn vet(policy: &Policy, authority: &Authority, home: &Home, tier: Option<Tie
             path.display()
         )));
     }
-    if tier == Some(Tier::Landlock) { Err(Error::failed(NO_NETWORK_TIER)) } else { Ok(()) }
+    Ok(())
 }
 
 fn gate_sockets(home: &Home) -> [PathBuf; 2] {
@@ -152,7 +136,7 @@ impl Share {
         service.shared.running().push(self.command.clone());
         // It only explains refusals, so a kernel without raw sockets is no obstacle.
         if !service.has(None)
-            && let Ok(resets) = sandbox.resets()
+            && let Ok(resets) = sandbox.refusals()
         {
             service.watch(None, resets).cannot(OPEN)?;
         }
@@ -165,7 +149,10 @@ impl Share {
             match sandbox.listen(address) {
                 // `localhost` on a machine without IPv6.
                 Err(_) if address.is_ipv6() && has_ipv4 => {}
-                listener => service.watch(Some(forward), listener.cannot(OPEN)?.into()).cannot(OPEN)?,
+                listener => {
+                    let listener = listener.cannot(OPEN)?;
+                    service.watch(Some((forward, listener.acceptor)), listener.socket).cannot(OPEN)?;
+                }
             }
         }
         for path in reach.sockets() {
@@ -174,7 +161,8 @@ impl Share {
                 let folder = scratch.make_dir().cannot(OPEN)?;
                 let listener =
                     short_address(&folder.join("socket"), |path| UnixListener::bind(path)).cannot(OPEN)?;
-                service.watch(Some(PortForward::Socket(path.clone())), listener.into()).cannot(OPEN)?;
+                let forward = (PortForward::Socket(path.clone()), Acceptor::default());
+                service.watch(Some(forward), listener.into()).cannot(OPEN)?;
                 sockets.push((folder, path.clone()));
             }
             let (folder, _) = &sockets[known.unwrap_or(sockets.len() - 1)];
@@ -183,11 +171,11 @@ impl Share {
 
         // Last, so that its port is none of the granted ones.
         let listener = sandbox.listen((Ipv4Addr::LOCALHOST, 0).into()).cannot(OPEN)?;
-        upstream::point_at(listener.local_addr().cannot(OPEN)?, reach, &mut spec.env);
+        upstream::point_at(listener.address, reach, &mut spec.env);
         let _inside = service.shared.runtime.enter();
-        let listener =
-            listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
-        let proxy = proxy::serve(listener.cannot(OPEN)?, self.command.clone(), service.shared.slots.clone());
+        let socket = relay::register(listener.socket).cannot(OPEN)?;
+        let proxy =
+            proxy::serve(socket, listener.acceptor, self.command.clone(), service.shared.slots.clone());
         self.proxy = Some(tokio::spawn(proxy));
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -16,8 +17,10 @@ use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use portero_policy::net::Host;
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use portero_sandbox::Acceptor;
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -52,10 +55,11 @@ struct Tunnel {
 }
 
 /// Serves until it is dropped, which ends every connection too.
-pub async fn serve(listener: TcpListener, command: Arc<Command>, slots: Slots) {
+pub async fn serve(listener: AsyncFd<OwnedFd>, acceptor: Acceptor, command: Arc<Command>, slots: Slots) {
     let mut connections = JoinSet::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let accepted = listener.async_io(Interest::READABLE, |socket| acceptor.accept(socket)).await;
+        let Ok(stream) = accepted.and_then(|socket| TcpStream::from_std(socket.into())) else {
             sleep(RETRY_ACCEPT).await;
             continue;
         };

@@ -26,7 +26,11 @@ pub type MakeSocket = Arc<dyn Fn(bool) -> io::Result<OwnedFd> + Send + Sync>;
 pub struct Reserved(Vec<(u16, TcpListener)>);
 
 #[derive(Default)]
-pub struct Published(Mutex<Option<Served>>);
+pub struct Published {
+    served: Mutex<Option<Served>>,
+    /// Set once the grant's servers are known to use the host's own port numbers. These are then only listed.
+    shared: Mutex<Option<BTreeSet<u16>>>,
+}
 
 struct Served {
     service: Service,
@@ -36,7 +40,11 @@ struct Served {
 impl Published {
     /// Takes those of `ports` that it does not have, or none.
     pub fn reserve(&self, ports: &BTreeSet<u16>) -> Result<Reserved> {
-        let served = lock(&self.0);
+        if let Some(shared) = &mut *lock(&self.shared) {
+            shared.extend(ports);
+            return Ok(Reserved(Vec::new()));
+        }
+        let served = lock(&self.served);
         let new =
             ports.iter().filter(|port| served.as_ref().is_none_or(|served| !served.ports.contains_key(port)));
         let take = |&port: &u16| match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
@@ -51,7 +59,7 @@ impl Published {
     }
 
     pub fn serve(&self, reserved: Reserved, make_socket: &MakeSocket) -> Result<()> {
-        let mut served = lock(&self.0);
+        let mut served = lock(&self.served);
         for (port, listener) in reserved.0 {
             let step = format!("publish port {port}");
             let Served { service, ports } = match &mut *served {
@@ -69,12 +77,28 @@ impl Published {
     }
 
     pub fn ports(&self) -> Vec<u16> {
-        lock(&self.0).iter().flat_map(|served| served.ports.keys().copied()).collect()
+        let shared = lock(&self.shared).clone();
+        Vec::from_iter(shared.unwrap_or_else(|| self.served_ports()))
+    }
+
+    fn served_ports(&self) -> BTreeSet<u16> {
+        lock(&self.served).iter().flat_map(|served| served.ports.keys().copied()).collect()
+    }
+
+    /// Leaves the ports to the grant's servers, which listen on the host's loopback themselves.
+    pub fn give_way(&self) {
+        lock(&self.shared).get_or_insert_default().extend(self.served_ports());
+        self.stop_serving();
+    }
+
+    pub fn close(&self) {
+        lock(&self.shared).take();
+        self.stop_serving();
     }
 
     /// Returns once the ports are free.
-    pub fn close(&self) {
-        if let Some(Served { service, ports }) = lock(&self.0).take() {
+    fn stop_serving(&self) {
+        if let Some(Served { service, ports }) = lock(&self.served).take() {
             ports.into_values().for_each(|task| service.end(task));
         }
     }

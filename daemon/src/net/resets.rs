@@ -1,6 +1,6 @@
 //! Notices a command that wants a local port which it was not granted.
 //!
-//! Such a connection never leaves the sandbox: the private loopback refuses it. This only explains that.
+//! Such a connection never leaves the sandbox, which refuses it. This only explains that.
 
 use std::fs;
 use std::io;
@@ -13,22 +13,15 @@ use super::service::Shared;
 /// Takes one refusal from `socket`. Its error is why there was none.
 pub fn notice(socket: &OwnedFd, shared: &Shared) -> io::Result<()> {
     let running = shared.running();
-    let mut packet = [0; 80];
-    let length = rustix::io::read(socket, &mut packet)?;
+    let refused = portero_sandbox::next_refusal(socket)?;
     // With no server on the host either, the command is only waiting for one of its own.
-    if let (Some(address), Some(command)) = (refuser(&packet[..length]), running.last())
+    if let (Some(address), Some(command)) = (refused, running.last())
         && command.log.is_first_refusal(address)
         && host_listens(address)
     {
         command.log.failed(&address.to_string(), &Failure::NotGranted);
     }
     Ok(())
-}
-
-fn refuser(packet: &[u8]) -> Option<SocketAddrV4> {
-    let address = *packet.get(12..)?.first_chunk::<4>()?;
-    let port = *packet.get(usize::from(packet[0] & 0xf) * 4..)?.first_chunk()?;
-    Some(SocketAddrV4::new(address.into(), u16::from_be_bytes(port)))
 }
 
 /// Goes by the kernel's table: a port that was not granted is not even probed.

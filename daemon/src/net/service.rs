@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use portero_sandbox::Acceptor;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Builder, Handle};
@@ -41,7 +42,7 @@ pub struct Shared {
 
 /// A socket on which things queue up: a forwarded listener, or with no forward the loopback's refusals.
 struct Watch {
-    forward: Option<PortForward>,
+    forward: Option<Arc<(PortForward, Acceptor)>>,
     socket: Arc<AsyncFd<OwnedFd>>,
     task: JoinHandle<()>,
 }
@@ -68,10 +69,11 @@ impl Service {
     }
 
     pub fn has(&self, forward: Option<&PortForward>) -> bool {
-        self.watches.iter().any(|watch| watch.forward.as_ref() == forward)
+        self.watches.iter().any(|watch| watch.forward.as_ref().map(|own| &own.0) == forward)
     }
 
-    pub fn watch(&mut self, forward: Option<PortForward>, socket: OwnedFd) -> io::Result<()> {
+    pub fn watch(&mut self, forward: Option<(PortForward, Acceptor)>, socket: OwnedFd) -> io::Result<()> {
+        let forward = forward.map(Arc::new);
         let _inside = self.shared.runtime.enter();
         rustix::io::ioctl_fionbio(&socket, true)?;
         let socket = Arc::new(relay::register(socket)?);
@@ -79,7 +81,7 @@ impl Service {
         let task = tokio::spawn(async move {
             loop {
                 let taken = own_socket
-                    .async_io(Interest::READABLE, |socket| take(own_forward.as_ref(), socket, &shared));
+                    .async_io(Interest::READABLE, |socket| take(own_forward.as_deref(), socket, &shared));
                 match taken.await {
                     Ok(()) => tokio::task::yield_now().await,
                     Err(_) => sleep(RETRY_ACCEPT).await,
@@ -96,7 +98,7 @@ impl Service {
         const LONGEST_QUEUE: usize = 4096;
         for Watch { forward, socket, .. } in &self.watches {
             let _ =
-                (0..LONGEST_QUEUE).try_for_each(|_| take(forward.as_ref(), socket.get_ref(), &self.shared));
+                (0..LONGEST_QUEUE).try_for_each(|_| take(forward.as_deref(), socket.get_ref(), &self.shared));
         }
         let mut running = self.shared.running();
         running.retain(|other| !Arc::ptr_eq(other, command));
@@ -117,9 +119,9 @@ impl Drop for Service {
     }
 }
 
-fn take(forward: Option<&PortForward>, socket: &OwnedFd, shared: &Shared) -> io::Result<()> {
+fn take(forward: Option<&(PortForward, Acceptor)>, socket: &OwnedFd, shared: &Shared) -> io::Result<()> {
     match forward {
-        Some(forward) => forward.admit(socket, shared),
+        Some((forward, acceptor)) => forward.admit(socket, acceptor, shared),
         None => resets::notice(socket, shared),
     }
 }

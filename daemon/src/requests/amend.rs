@@ -102,7 +102,7 @@ pub fn widen(gate: &Gate, grant: &Grant, more: &Authority, name: Option<String>,
         ));
     }
     record.authority.widen(more.clone());
-    vet(gate, &*gate.policy(Some(&grant.workspace.root), &mut Vec::new())?, &record.authority, record.tier)?;
+    vet(gate, &*gate.policy(Some(&grant.workspace.root), &mut Vec::new())?, &record.authority)?;
     gate.record(Entry { authority: Some(more.clone()), ..entry })?;
     grant.update(|record| {
         record.authority.widen(more.clone());

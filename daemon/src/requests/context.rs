@@ -180,7 +180,35 @@ impl RequestContext<'_> {
     }
 
     pub fn view(&self, tier: Tier, is_baseline: bool) -> Arc<dyn View> {
-        self.grant.resources.view(tier, is_baseline, &self.grant.workspace, &self.gate.scratch)
+        self.grant.resources.view(
+            tier,
+            is_baseline,
+            &self.grant.workspace,
+            &self.gate.scratch,
+            &self.gate.spares,
+        )
+    }
+
+    /// Tells `client` how a long copy is going. That goes on if the client leaves, so that its next try is shorter.
+    pub fn stock_view(&mut self, view: &dyn View, client: &Connection) -> Result<()> {
+        let mut told_at = Instant::now();
+        let mut progress = |done: u64, total: u64| {
+            if told_at.elapsed() >= PROGRESS_EVERY {
+                let text = format!(
+                    "copying the workspace, since this machine gives no overlay: {done} of {total} files"
+                );
+                let _ = client.send(&Reply::Notice(text), &[]);
+                told_at = Instant::now();
+            }
+            if self.cancel.is_stopping() { self.cancel.check() } else { Ok(()) }
+        };
+        if view.stock(&self.snapshot.secrets, &mut progress).cannot("copy the workspace")? {
+            // A secret may have appeared meanwhile.
+            self.snapshot = self.grant.workspace.refresh(&self.policy, &self.compiled.git)?;
+            self.snapshot.secrets =
+                self.with_git(&self.grant.workspace, &self.snapshot.secrets, Some(client))?;
+        }
+        Ok(())
     }
 
     pub fn rules(&self) -> Rules<'_> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use portero_ledger::{Entry, Kind};
 use portero_policy::delegation::task::{self, Task};
-use portero_policy::{Authority, Policy, RelPath, Tier, Writes, decode, validate};
+use portero_policy::{Authority, Policy, RelPath, Writes, decode, validate};
 use portero_protocol::{Access, Caller, GrantSpec, text_of};
 use portero_store::{GrantRecord, GrantState};
 use portero_tree::lock;
@@ -121,12 +121,12 @@ pub fn vet_spec(
         ));
         return Err(Error::usage(notes.join("\n")));
     }
-    vet(gate, policy, &authority, caller.tier).map(|()| authority)
+    vet(gate, policy, &authority).map(|()| authority)
 }
 
-pub fn vet(gate: &Gate, policy: &Policy, authority: &Authority, tier: Option<Tier>) -> Result<()> {
+pub fn vet(gate: &Gate, policy: &Policy, authority: &Authority) -> Result<()> {
     validate(policy, authority).map_err(Error::usage)?;
-    crate::net::vet(policy, authority, &gate.home, tier.or(gate.executor.known_tier()))
+    crate::net::vet(policy, authority, &gate.home)
 }
 
 /// Is refused if another worker has taken part of its surface meanwhile.

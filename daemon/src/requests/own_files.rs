@@ -46,8 +46,12 @@ pub struct TemporaryDirs {
 impl TemporaryDirs {
     pub fn of(context: &RequestContext<'_>) -> Self {
         let has_any = context.grant.is_lasting() && context.role.runs != Runs::Nothing;
-        let dirs =
+        let mut dirs =
             if has_any { exec::temporary_dirs(&context.grant.dir, context.tier()) } else { Vec::new() };
+        let short =
+            |(_, dir): &(_, PathBuf)| Some((context.gate.executor.short_tmp.existing(dir)?, dir.clone()));
+        // It may lie in one of the others.
+        dirs.splice(..0, dirs.first().and_then(short));
         Self { dirs, landmarks: [context.root().to_owned(), context.compiled.home.clone()] }
     }
 

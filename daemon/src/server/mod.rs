@@ -164,6 +164,8 @@ impl Server {
         let gate = &self.gate;
         close::expire_idle(gate);
         gate.executor.drop_spare();
+        gate.executor.short_tmp.remove_dangling();
+        gate.spares.expire();
         gate.grants.release_unused_since(clock::now_ms().saturating_sub(RELEASE_AFTER_MS));
         let collect = || {
             gate.histories.collect();

@@ -16,7 +16,15 @@ use super::private::Private;
 use crate::changes::Rules;
 use crate::workspace::{Changed, Secrets, WorkspaceSnapshot};
 
+/// Hears how many of how many files are copied, and can stop that with an error.
+pub type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> io::Result<()>;
+
 pub trait View: Send + Sync {
+    /// Does the slow part of [`View::open`] ahead of it, if there is one. Says whether that took a new copy of the tree.
+    fn stock(&self, _secrets: &Arc<Secrets>, _progress: Progress<'_>) -> io::Result<bool> {
+        Ok(false)
+    }
+
     /// Gives one command the view, without `secrets`.
     fn open(
         self: Arc<Self>,

@@ -2,12 +2,14 @@
 
 mod backdate;
 mod copy;
+mod duplicate;
 mod interface;
 mod kept;
 mod layer;
 mod live;
 mod overlay;
 mod private;
+mod relocate;
 mod tracker;
 
 use std::io;
@@ -20,15 +22,16 @@ use portero_tree::ScratchDir;
 use crate::workspace::Workspace;
 pub use backdate::{backdate, earliest_edit};
 use copy::CopyView;
+pub use copy::Spares;
 pub use interface::{Session, View};
 use overlay::OverlayView;
 pub use private::Private;
 
-pub fn new(tier: Tier, workspace: &Arc<Workspace>, scratch: &ScratchDir) -> Arc<dyn View> {
+pub fn new(tier: Tier, workspace: &Arc<Workspace>, scratch: &ScratchDir, spares: &Spares) -> Arc<dyn View> {
     match tier {
         Tier::Overlay => Arc::new(OverlayView::new(workspace, scratch)),
-        Tier::Copy => Arc::new(CopyView::new(workspace, scratch, false)),
-        Tier::Landlock => Arc::new(CopyView::new(workspace, scratch, true)),
+        Tier::Copy => Arc::new(CopyView::new(workspace, scratch, spares, false)),
+        Tier::Landlock => Arc::new(CopyView::new(workspace, scratch, spares, true)),
     }
 }
 

@@ -265,6 +265,23 @@ impl Workspace {
         Ignores::new(&self.root, &self.git_cache, policy, git)
     }
 
+    /// Where `copy`, a copy of the workspace at another path, has the work trees that git's `safe.directory` names.
+    pub fn trusted_by_git(&self, secrets: &Secrets, git: &git::Environment, copy: &Path) -> Vec<PathBuf> {
+        let Some(layer) = &secrets.git else { return Vec::new() };
+        let inner =
+            layer.facts.tops.iter().filter_map(|top| top.parent()).filter(|dir| *dir != Path::new(""));
+        let inner = inner.map(|dir| (self.root.join(dir), copy.join(dir)));
+        // The copy has its git directory at its own top, or as far above that as the workspace has.
+        let around = self.root.ancestors().zip(copy.ancestors()).nth(layer.facts.place.iter().count());
+        let trusts = |top: &Path| {
+            let config =
+                self.git_cache.repository(top).and_then(|found| self.git_cache.config(&found, git).ok());
+            config.is_some_and(|config| config.trusts(top))
+        };
+        let all = around.map(|(top, twin)| (top.to_owned(), twin.to_owned())).into_iter().chain(inner);
+        all.filter(|(top, _)| trusts(top)).map(|(_, twin)| twin).collect()
+    }
+
     pub fn ignore_revision(&self) -> u64 {
         self.ignore_revision.load(Ordering::Relaxed)
     }

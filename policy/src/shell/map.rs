@@ -116,7 +116,9 @@ impl Mapping<'_> {
 
 /// The words of `command` that may be mapped, and what each is for.
 fn uses(command: &Command) -> impl Iterator<Item = (&Word, Use)> {
-    let usages = if command.form == Form::Simple {
+    // These open none of their words, but do look for the files.
+    let is_test = command.words.first().is_some_and(|name| matches!(&*name.text(), "test" | "["));
+    let usages = if command.form == Form::Simple && !is_test {
         programs::uses(&command.words.iter().map(Arg::of).collect::<Vec<_>>())
     } else {
         vec![Use::File; command.words.len()]

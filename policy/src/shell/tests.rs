@@ -73,6 +73,7 @@ fn paths_are_mapped_and_data_is_not() {
         ("echo /w $(ls /w) > /w/f; cat <<E\n/w\nE", "echo /w $(ls /c) > /c/f; cat <<E\n/w\nE"),
         ("timeout 5 grep -r /w /w; sed s,/w,x, /w/f", "timeout 5 grep -r /w /c; sed s,/w,x, /c/f"),
         ("bash -c 'echo /w > /w/f'", "bash -c 'echo /w > /c/f'"),
+        ("test -e /w/a && [ ! -d /w/b ] && [[ -f /w/c ]]", "test -e /c/a && [ ! -d /c/b ] && [[ -f /c/c ]]"),
         ("for f in /w/*; do /w/run $f; done", "for f in /c/*; do /c/run $f; done"),
     ] {
         assert_eq!(map_paths(text, "/w", "/c"), expected);

@@ -51,10 +51,6 @@ fn refused_id(outcome: Outcome) -> String {
 #[test]
 fn a_stock_agent_and_three_workers_leave_tests_that_pass_bare() {
     let mut fx = fixture();
-    // The lowest tier has no network to install from.
-    if fx.tier() == "landlock" {
-        fx = fx.on_tier("copy");
-    }
     use_tool(&mut fx, "command -v npm");
     let _registry = registry(&fx);
     workspace(&fx);

@@ -15,14 +15,14 @@ fn endless(fx: &Fixture) -> (String, String) {
 fn begin_endless(fx: &Fixture, client: &mut Client) -> (u64, String) {
     let (command, name) = endless(fx);
     let id = client.begin_command(&command);
-    wait_until("the command runs", || processes_with(&name) == 1);
+    wait_until("the command runs", || processes_with(fx.daemon_pid(), &name).len() == 1);
     (id, name)
 }
 
 fn assert_stopped(fx: &Fixture, name: &str) {
     let audit = || fx.portero(&["audit", "--json"]).stdout;
     wait_until("the command is recorded as stopped", || audit().contains("interrupted"));
-    assert_eq!((processes_with(name), fx.read("src/a.py")), (0, "A = 1\n".into()));
+    assert_eq!((processes_with(fx.daemon_pid(), name).len(), fx.read("src/a.py")), (0, "A = 1\n".into()));
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn the_parents_commands_are_out_of_reach() {
 
 #[test]
 fn a_job_keeps_no_call_waiting() {
-    let fx = crate::fixture_with_namespaces();
+    let fx = crate::fixture();
     let mut client = Client::worker(&fx, "src");
     let started =
         client.run("seq 30000; (sleep 0.5; echo later; sleep 600) &").ok().says("30000").says("lives on");

@@ -7,9 +7,10 @@ mod setup;
 mod trial;
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use portero_policy::{Tier, visible};
+use portero_protocol::Home;
 use serde::Serialize;
 
 use crate::connect;
@@ -100,6 +101,30 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         diagnosis.to_text()
     })?;
     Ok(u8::from(!ok))
+}
+
+/// The tier that commands get in `workspace`, with what would improve it.
+pub fn describe_tier(home: &Home, workspace: &Path) -> String {
+    let asked = std::env::var("PORTERO_TIER").ok().and_then(|name| name.parse().ok());
+    let (tier, findings) = protections::examine(home, Some(workspace), asked, Tier::Landlock);
+    let fatal = findings.iter().find(|finding| finding.fatal);
+    let obstacle = fatal.or(findings.iter().find(|finding| finding.status == Status::Unavailable));
+    let mut text = match (tier.filter(|_| fatal.is_none()), obstacle) {
+        (Some(Tier::Overlay), _) => "Commands run on the overlay tier, the best one.".to_owned(),
+        (Some(tier), None) => format!("Commands run on the {tier} tier, because PORTERO_TIER asks for it."),
+        (Some(tier), Some(obstacle)) => {
+            format!("Commands run on the {tier} tier: {}. For a better one:", obstacle.detail)
+        }
+        (None, _) => format!(
+            "No command can run here: {}. To mend that:",
+            obstacle.map_or("", |obstacle| &obstacle.detail)
+        ),
+    };
+    text = visible(&text);
+    for line in obstacle.iter().flat_map(|obstacle| &obstacle.fix).flat_map(|fix| fix.lines()) {
+        let _ = write!(text, "\n  {}", visible(line));
+    }
+    text + "\n"
 }
 
 impl Diagnosis {

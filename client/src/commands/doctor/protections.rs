@@ -134,7 +134,7 @@ fn try_protections(trial: &Trial, sandbox: &Sandbox, tier: Tier) -> io::Result<V
     }));
     if tier == Tier::Landlock {
         let detail =
-            "on the landlock tier commands have no loopback, ptys or /dev/shm, and --net cannot work";
+            "on the landlock tier a grant's servers share the machine's ports, and commands have no UDP";
         findings.push(Finding::degraded("private-devices", detail, "use a tier with namespaces"));
     }
     Ok(findings)

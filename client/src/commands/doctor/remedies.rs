@@ -45,8 +45,8 @@ impl Machine {
         } else if self.apparmor_restricts {
             fixes.push(format!(
                 "AppArmor restricts user namespaces. Allow them for this binary:\n\
-                 echo 'abi <abi/4.0>, profile portero \"{}\" flags=(unconfined) {{ userns, }}' | sudo tee /etc/apparmor.d/portero\n\
-                 sudo apparmor_parser -r /etc/apparmor.d/portero",
+                 echo 'abi <abi/4.0>, profile portero-local \"{}\" flags=(unconfined) {{ userns, }}' | sudo tee /etc/apparmor.d/portero-local \
+                 && sudo apparmor_parser -r /etc/apparmor.d/portero-local",
                 self.exe.display()
             ));
         }
@@ -122,7 +122,10 @@ mod tests {
     fn each_cause_gets_its_own_fix() {
         let ubuntu = Machine { exe: "/opt/portero".into(), apparmor_restricts: true, ..Machine::default() };
         let fix = ubuntu.namespaces_fix();
-        assert!(fix.contains("profile portero \"/opt/portero\"") && !fix.contains("--security-opt"), "{fix}");
+        assert!(
+            fix.contains("profile portero-local \"/opt/portero\"") && !fix.contains("--security-opt"),
+            "{fix}"
+        );
 
         let fix = Machine { in_container: true, ..Machine::default() }.namespaces_fix();
         assert!(

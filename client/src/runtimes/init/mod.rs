@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use portero_policy::settings::{Model, Models};
 use portero_policy_files::Store;
+use portero_protocol::Home;
 
 use super::adapter::paths::{Site, program};
 use super::adapter::plan::Plan;
@@ -68,7 +69,8 @@ fn agent_role(text: &str) -> Result<(String, String), &'static str> {
     pair.map(|(name, role)| (name.into(), role.into())).ok_or("write NAME=ROLE, such as refactorer=general")
 }
 
-pub fn run(args: Args) -> Result<u8, Failure> {
+/// `describe_tier` tries the sandbox on a project.
+pub fn run(args: Args, describe_tier: fn(&Home, &Path) -> String) -> Result<u8, Failure> {
     let (runtime, profile) = (args.runtime, args.runtime.profile());
     let trust = runtime.trust().filter(|_| args.trust);
     if args.trust && trust.is_none() {
@@ -126,6 +128,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let policy = store.current(Some(&site.project)).map_err(Failure::usage)?.policy;
     let command = format!("portero init {}{}", profile.name, if args.user { " --user" } else { "" });
     print(&summary::of(runtime, &site, &policy, &command))?;
+    print(&describe_tier(&home, &site.project))?;
     health::of(runtime, &site).problems.iter().for_each(|problem| say(&format!("still to do: {problem}")));
     Ok(0)
 }

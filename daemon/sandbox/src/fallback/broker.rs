@@ -1,47 +1,82 @@
 //! Answers the system calls that the filter refers to the supervisor.
 
-use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::io::{Errno, Result};
+use rustix::io::Result;
 
 use super::opens::{self, StandIn};
-use super::{metadata, peers};
-use crate::files;
-use crate::seccomp::{Call, Listener};
+use super::owned::Owned;
+use super::paths::Writable;
+use super::sockets::Sockets;
+use super::temporary::Temporary;
+use super::{metadata, peers, terminals};
+use crate::access::ABI_REFER;
+use crate::processes::Family;
+use crate::seccomp::{Answer, Call, Listener};
 
 pub(crate) struct Broker {
-    listener: Listener,
-    writable: Vec<PathBuf>,
-    stand_ins: Vec<StandIn>,
+    pub(super) listener: Listener,
+    pub(super) landlock_abi: u32,
+    pub(super) family: Family,
+    pub(super) writable: Writable,
+    pub(super) stand_ins: Vec<StandIn>,
+    pub(super) owned: Owned,
+    pub(super) temporary: Temporary,
+    pub(super) sockets: Sockets,
 }
 
 impl Broker {
-    pub(super) fn new(listener: OwnedFd, writable: Vec<PathBuf>, stand_ins: Vec<StandIn>) -> Self {
-        Self { listener: Listener::new(listener), writable, stand_ins }
-    }
-
-    pub fn serve_one(&self) {
+    pub fn serve_one(&mut self) {
         let Ok(call) = self.listener.receive() else { return };
-        let answer = opens::answer(&call, &self.stand_ins)
-            .or_else(|| peers::answer(&call))
+        let answer = self
+            .open(&call)
+            .or_else(|| self.sockets.answer(&call))
+            .or_else(|| terminals::answer(&call, &self.owned))
+            .or_else(|| self.temporary.answer(&call))
+            .or_else(|| peers::answer(&call, self.family))
+            .or_else(|| self.is_left_to_landlock(&call).then_some(Ok(Answer::Proceed)))
             .unwrap_or_else(|| metadata::perform(self, &call));
         self.listener.answer(&call, answer);
     }
 
-    /// Passes a handle only if the command may write the file. The handle pins the file, and
-    /// the command cannot move anything out of its writable folders.
+    /// When [`Broker::catch_up`] has work, though no call has come.
+    pub fn next_due(&self) -> Option<Instant> {
+        self.sockets.next_due()
+    }
+
+    pub fn catch_up(&mut self) {
+        self.sockets.catch_up().into_iter().for_each(|(call, answer)| self.listener.answer(&call, answer));
+    }
+
+    /// Serves the few files that no rule can describe. Every other open proceeds, and Landlock decides.
+    fn open(&self, call: &Call) -> Option<Result<Answer>> {
+        let at = match call.number {
+            libc::SYS_openat => 1,
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_open => 0,
+            _ => return None,
+        };
+        let path = call.string(at).unwrap_or_default();
+        let flags = OFlags::from_bits_retain(call.int(at + 1) as u32);
+        let is_read = !flags.intersects(OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC);
+        let file = terminals::open(call, &path, flags, &self.owned)
+            .or_else(|| self.temporary.open(call, &path, flags, Mode::from_raw_mode(call.int(at + 2) as u32)))
+            .or_else(|| is_read.then(|| opens::read(call, &path, &self.stand_ins, self.family))?.map(Ok));
+        let opened = |file| Answer::Opened { file, close_on_exec: flags.contains(OFlags::CLOEXEC) };
+        Some(file.map_or(Ok(Answer::Proceed), |file| file.map(opened)))
+    }
+
+    /// Whether the call was referred only in case it was about `/dev/shm`.
+    fn is_left_to_landlock(&self, call: &Call) -> bool {
+        super::filter::UNLINK_CALLS.contains(&call.number)
+            || self.landlock_abi >= ABI_REFER && metadata::MOVE_CALLS.contains(&call.number)
+    }
+
     pub(super) fn if_writable(&self, call: &Call, handle: OwnedFd) -> Result<OwnedFd> {
         self.listener.confirm(call)?;
-        let place = rustix::fs::readlink(files::path_of(&handle), Vec::new())?;
-        let place = place.as_bytes();
-        let is_nameless = !place.starts_with(b"/") || place.starts_with(b"/memfd:");
-        let is_inside =
-            self.writable.iter().any(|folder| Path::new(OsStr::from_bytes(place)).starts_with(folder));
-        if is_nameless || is_inside { Ok(handle) } else { Err(Errno::PERM) }
+        self.writable.check(handle)
     }
 }
 
@@ -49,25 +84,4 @@ impl AsFd for Broker {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
     }
-}
-
-/// A handle on what the caller has open as `descriptor`, or on its current folder.
-pub(super) fn open_descriptor(call: &Call, descriptor: i32) -> Result<OwnedFd> {
-    let name = if descriptor == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{descriptor}") };
-    files::handle(format!("/proc/{}/{name}", call.thread))
-        .map_err(|error| if error == Errno::NOENT { Errno::BADF } else { error })
-}
-
-/// A handle on what `path` means to the caller.
-pub(super) fn open_path(call: &Call, folder: i32, path: &[u8], follow: bool) -> Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
-    if !path.starts_with(b"/") {
-        return rustix::fs::openat(open_descriptor(call, folder)?, path, flags, Mode::empty());
-    }
-    let own = ["/proc/self/fd/", "/proc/thread-self/fd/", "/dev/fd/"];
-    let path = match own.iter().find_map(|prefix| path.strip_prefix(prefix.as_bytes())) {
-        Some(rest) => [format!("/proc/{}/fd/", call.thread).as_bytes(), rest].concat(),
-        None => path.to_vec(),
-    };
-    rustix::fs::open(path, flags, Mode::empty())
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::c_long;
 
-use libc::{EACCES, ENOSYS, ENOTTY, EPERM};
+use libc::{EACCES, ENOPROTOOPT, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM};
 
-use super::{metadata, peers};
+use super::{metadata, peers, sockets};
 use crate::access::{ABI_REFER, ABI_SCOPES, ABI_SOCKETS, ABI_TRUNCATE};
 use crate::seccomp::{self, Action, Filter, Test};
 
-/// System V and POSIX IPC objects belong to the whole machine.
+/// System V objects and POSIX message queues belong to the whole machine.
 const SHARED_IPC: &[c_long] = &[
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
@@ -40,7 +40,26 @@ const HARMLESS_IOCTLS: [u32; 5] = [0x4004_9409, 0x4020_940d, 0xc020_660b, 0x8008
 /// `FIOSETOWN` and `SIOCSPGRP`, which like `F_SETOWN_EX` name a process to signal, out of a filter's sight.
 const SET_OWNER_IOCTLS: [i32; 2] = [0x8901, 0x8902];
 const F_SETOWN_EX: i32 = 15;
-const SOCKET_TYPE_MASK: i32 = 0xf;
+
+/// They would send packets by way of another address, turn the socket into another kind, or put off its connection
+/// until the port may be somebody else's.
+const REFUSED_OPTIONS: [(i32, i32); 6] = [
+    (libc::IPPROTO_IP, libc::IP_OPTIONS),
+    (libc::IPPROTO_IPV6, libc::IPV6_RTHDR),
+    (libc::IPPROTO_IPV6, libc::IPV6_2292PKTOPTIONS),
+    (libc::IPPROTO_IPV6, libc::IPV6_ADDRFORM),
+    (libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT),
+    (libc::IPPROTO_TCP, libc::TCP_ULP),
+];
+
+/// Each way to send, and where its flags are.
+const SENDS: [(c_long, usize); 3] = [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)];
+
+pub(super) const UNLINK_CALLS: &[c_long] = &[
+    libc::SYS_unlinkat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_unlink,
+];
 
 pub(super) fn build(abi: u32) -> Filter {
     let mut filter = seccomp::base_filter();
@@ -69,12 +88,20 @@ fn files(filter: &mut Filter, abi: u32) {
     filter.always(metadata::CALLS, Action::Notify);
     filter.always(seccomp::CHOWN_CALLS, Action::Notify);
 
-    // Only plain reads by path can be for the broker. Tools that walk trees open from a folder's descriptor.
-    let unusual = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC | libc::O_DIRECTORY | libc::O_PATH;
+    // Only what is named by its path can be for the broker. Tools that walk trees start from a folder's descriptor.
+    let from_cwd = Test::equals(0, libc::AT_FDCWD);
     for &(call, flags) in OPENS {
-        let tests = [Test::masked(flags, unusual, libc::O_RDONLY), Test::equals(0, libc::AT_FDCWD)];
-        filter.when(call, &tests[..flags], Action::Notify);
+        for kind in [0, libc::O_TMPFILE] {
+            let mut tests = vec![Test::masked(flags, libc::O_TMPFILE | libc::O_PATH, kind)];
+            tests.extend((call == libc::SYS_openat).then_some(from_cwd));
+            filter.when(call, &tests, Action::Notify);
+        }
     }
+    filter.when(libc::SYS_unlinkat, &[from_cwd, Test::equals(2, 0)], Action::Notify);
+    filter.when(libc::SYS_linkat, &[from_cwd], Action::Notify);
+    #[cfg(target_arch = "x86_64")]
+    filter.always(&[libc::SYS_link, libc::SYS_unlink], Action::Notify);
+    filter.when(libc::SYS_ioctl, &[Test::equals(1, libc::TIOCGPTPEER as i32)], Action::Notify);
 
     for request in HARMLESS_IOCTLS {
         filter.when(libc::SYS_ioctl, &[Test::equals(1, request as i32)], Action::Allow);
@@ -92,11 +119,22 @@ fn sockets(filter: &mut Filter, abi: u32) {
     // One of a datagram pair can send to any named socket, unless Landlock stops it.
     let kinds = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET, libc::SOCK_DGRAM];
     for kind in kinds.into_iter().filter(|&kind| kind != libc::SOCK_DGRAM || abi >= ABI_SOCKETS) {
-        let tests = [Test::equals(0, libc::AF_UNIX), Test::masked(1, SOCKET_TYPE_MASK, kind)];
+        let tests = [Test::equals(0, libc::AF_UNIX), Test::masked(1, sockets::TYPE_MASK, kind)];
         filter.when(libc::SYS_socketpair, &tests, Action::Allow);
     }
-    let calls = [libc::SYS_socket, libc::SYS_socketpair, libc::SYS_bind, libc::SYS_connect];
-    filter.always(&calls, Action::Fail(EACCES));
+    filter.always(&[libc::SYS_socketpair], Action::Fail(EACCES));
+    filter.always(sockets::CALLS, Action::Notify);
+
+    let option = |(level, name)| [Test::equals(1, level), Test::equals(2, name)];
+    for refused in REFUSED_OPTIONS {
+        filter.when(libc::SYS_setsockopt, &option(refused), Action::Fail(ENOPROTOOPT));
+    }
+    // It would let a command share a port with a server of the host. Many servers set it out of habit.
+    filter.when(libc::SYS_setsockopt, &option((libc::SOL_SOCKET, libc::SO_REUSEPORT)), Action::Fail(0));
+    for (call, flags) in SENDS {
+        // With this flag, sending connects.
+        filter.when(call, &[Test::has(flags, libc::MSG_FASTOPEN)], Action::Fail(EOPNOTSUPP));
+    }
 }
 
 fn processes(filter: &mut Filter, abi: u32) {
@@ -105,6 +143,13 @@ fn processes(filter: &mut Filter, abi: u32) {
         filter.always(&[call], Action::Notify);
     }
     filter.always(&[libc::SYS_setpriority, libc::SYS_ioprio_set], Action::Notify);
+    // The broker could not read the calls of a process that is not dumpable. Landlock keeps other commands out of it.
+    filter.when(
+        libc::SYS_prctl,
+        &[Test::equals(0, libc::PR_SET_DUMPABLE), Test::equals(1, 0)],
+        Action::Fail(0),
+    );
+    filter.always(&[libc::SYS_kill], Action::Notify);
     if abi < ABI_SCOPES {
         filter.always(peers::SIGNAL_CALLS, Action::Notify);
         filter.always(&[libc::SYS_pidfd_send_signal], Action::Fail(ENOSYS));

@@ -10,7 +10,8 @@ use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{AtFlags, CWD, Gid, Mode, RenameFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use super::broker::{Broker, open_descriptor, open_path};
+use super::broker::Broker;
+use super::paths::{open_descriptor, open_path};
 use crate::files;
 use crate::seccomp::{Answer, Call};
 

@@ -8,37 +8,54 @@ mod filter;
 mod home;
 mod metadata;
 mod opens;
+mod owned;
+mod paths;
 mod peers;
 mod reach;
+mod sockets;
+mod temporary;
+mod terminals;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) use broker::Broker;
 use nix::sched::CloneFlags;
 use rustix::process::Signal;
 
+use self::owned::Owned;
+use self::paths::Writable;
 use self::reach::Reach;
+use self::sockets::{Granted, Sockets};
+use self::temporary::Temporary;
 use crate::access::{Right, Rules};
 use crate::error::{Context, Error, Result};
 use crate::exec::Program;
 use crate::keeper::Tier;
 use crate::message::{Blueprint, Task};
-use crate::seccomp::Filter;
-use crate::spec::View;
+use crate::processes::Family;
+use crate::seccomp::{Filter, Listener};
+use crate::spec::{TEMPORARY, View};
 use crate::supervisor::Started;
 use crate::wire::Channel;
-use crate::{files, pattern, privileges, processes, sys, watchdog};
+use crate::{files, loopback, pattern, privileges, processes, sys, watchdog};
 
 /// Not the folder that the other tiers use, which has mount points where this one has links.
 pub(crate) const HOME: &str = "linked-home";
+
+/// Without a broker, a command could change the mode and the times of any file of the user's.
+const LISTENER_TAKEN: &str = "the landlock tier needs a seccomp listener, Linux allows a process only one, and whatever \
+    started Portero has taken it (LXD, Incus, Sysbox and some sandboxes intercept system calls that way). Allow user \
+    namespaces there, since the higher tiers need no listener, or turn the interception off";
 
 pub(crate) struct Fallback {
     blueprint: Blueprint,
     hidden: Vec<PathBuf>,
     /// The private home and temporary folders.
-    private: [PathBuf; 2],
+    private: Vec<PathBuf>,
     filter: Filter,
+    owned: Owned,
+    family: Family,
 }
 
 impl Tier for Fallback {
@@ -47,7 +64,8 @@ impl Tier for Fallback {
 
     fn set_up(blueprint: Blueprint, _: &Channel) -> Result<Self> {
         let spec = &blueprint.spec;
-        let private = [HOME, "tmp"].map(|name| spec.scratch.join(name));
+        let names = [HOME].into_iter().chain(TEMPORARY.map(|(_, name)| name));
+        let private = Vec::from_iter(names.map(|name| spec.scratch.join(name)));
         private.iter().try_for_each(std::fs::create_dir_all).cannot("make the private folders")?;
         home::furnish(spec, &private[0]).cannot("furnish the private home folder")?;
         let hidden = pattern::hidden_in(&spec.exposure);
@@ -56,7 +74,14 @@ impl Tier for Fallback {
         let capabilities = privileges::capabilities_for(&spec.workspace);
         privileges::bound(capabilities)?;
         privileges::keep_only(capabilities)?;
-        Ok(Self { filter: filter::build(blueprint.landlock_abi), blueprint, hidden, private })
+        Ok(Self {
+            filter: filter::build(blueprint.landlock_abi),
+            blueprint,
+            hidden,
+            private,
+            owned: Owned::new().cannot("make the list of listeners and terminals")?,
+            family: Family { keeper: processes::own_pid() },
+        })
     }
 
     fn rebuild(&mut self) -> Result<()> {
@@ -71,14 +96,15 @@ impl Tier for Fallback {
         let View::Copy { dir, top } = &task.view else {
             return Err(Error::new("an overlay needs namespaces"));
         };
-        let mut writable = self.private.to_vec();
-        writable.push(dir.canonicalize().cannot(format_args!("open {}", dir.display()))?);
+        let mut writable = Writable(self.private.clone());
+        writable.0.push(dir.canonicalize().cannot(format_args!("open {}", dir.display()))?);
 
         let mut reach =
             Reach::new(&self.blueprint, self.hidden.iter().flat_map(|hidden| pattern::expand(hidden)));
         reach.hide(task.hidden.iter().cloned());
-        let mut rules = Rules::new(self.blueprint.landlock_abi, true)?;
-        let stand_ins = reach.grant(&mut rules, &writable, &task.configs)?;
+        let Blueprint { ref spec, landlock_abi } = self.blueprint;
+        let mut rules = writable.allow_in(Rules::new(landlock_abi, true)?)?;
+        let stand_ins = reach.grant(&mut rules, &task.configs)?;
         rules.allow(files::handle(top).cannot(format_args!("open {}", top.display()))?, Right::List)?;
         rules.allow_reopening(descriptors)?;
 
@@ -96,7 +122,21 @@ impl Tier for Fallback {
         drop(supervisor);
         let listener =
             child.reply()?.1.pop().ok_or_else(|| Error::new("the command sent no seccomp listener"))?;
-        Ok(Started { pid, broker: Some(Broker::new(listener, writable, stand_ins)), mount: None })
+        // The broker applies the caller's own mask to the files that it makes.
+        rustix::process::umask(rustix::fs::Mode::empty());
+        let granted =
+            Granted { ports: loopback::dir_in(&spec.scratch), sockets: granted_sockets(task, &spec.scratch) };
+        let broker = Broker {
+            listener: Listener::new(listener),
+            sockets: Sockets::new(self.owned.clone(), writable.clone(), granted, landlock_abi),
+            temporary: Temporary { scratch: spec.scratch.clone() },
+            owned: self.owned.clone(),
+            family: self.family,
+            landlock_abi,
+            writable,
+            stand_ins,
+        };
+        Ok(Started { pid, broker: Some(broker), mount: None })
     }
 }
 
@@ -105,6 +145,20 @@ impl Fallback {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
             .cannot("tie the command to its parent")?;
         rules.enforce()?;
-        self.filter.install_with_listener().cannot("install a seccomp filter with a listener")
+        match self.filter.install_with_listener() {
+            Err(rustix::io::Errno::BUSY) => Err(Error::new(LISTENER_TAKEN)),
+            listener => listener.cannot("install a seccomp filter with a listener"),
+        }
     }
+}
+
+/// A command's text that names a socket in `/tmp` has the private directory in its place, so both names count.
+fn granted_sockets(task: &Task, scratch: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let twins = task.sockets.iter().filter_map(|(listener, name)| {
+        let twin = |(seen_at, stored): &(&str, &str)| {
+            Some(scratch.join(stored).join(name.strip_prefix(seen_at).ok()?))
+        };
+        Some((listener.clone(), TEMPORARY.iter().find_map(twin)?))
+    });
+    task.sockets.iter().cloned().chain(twins).collect()
 }

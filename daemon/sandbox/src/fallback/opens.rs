@@ -1,7 +1,7 @@
 //! Opens, for a command, two kinds of file that Landlock keeps from it.
 //!
 //! A rule cannot say "each process's own folder in `/proc`", which Node, the JVM and others need,
-//! nor "this file, but without its tokens". Every other open proceeds, and Landlock decides.
+//! nor "this file, but without its tokens".
 
 use std::fs::{self, File};
 use std::io::{Seek, Write};
@@ -11,9 +11,10 @@ use std::path::PathBuf;
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
-use super::broker::open_path;
-use crate::seccomp::{Answer, Call};
-use crate::{files, processes};
+use super::paths::open_path;
+use crate::files;
+use crate::processes::{self, Family, Kin};
+use crate::seccomp::Call;
 
 /// Plain files in a process's folder. The links there, such as `exe` and `fd/1`, lead to files that
 /// Landlock must judge.
@@ -41,6 +42,9 @@ const PROCESS_FILES: &[&str] = &[
     "uid_map",
 ];
 
+/// What `ps` and `pkill` need of the grant's other commands, whose environments may hold lent secrets.
+const LISTING_FILES: &[&str] = &["cgroup", "cmdline", "comm", "stat", "statm", "status"];
+
 /// What to serve in place of a configuration file that a command may not read as it is.
 pub(super) struct StandIn {
     pub name: PathBuf,
@@ -48,21 +52,12 @@ pub(super) struct StandIn {
     pub content: Vec<u8>,
 }
 
-/// `None` if the call is of another kind.
-pub(super) fn answer(call: &Call, stand_ins: &[StandIn]) -> Option<rustix::io::Result<Answer>> {
-    let at = match call.number {
-        libc::SYS_openat => 1,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_open => 0,
-        _ => return None,
-    };
-    let close_on_exec = call.int(at + 1) & libc::O_CLOEXEC != 0;
-    let path = call.string(at).unwrap_or_default();
-    let file = process_file(call, &path).or_else(|| stand_in(call, &path, stand_ins));
-    Some(Ok(file.map_or(Answer::Proceed, |file| Answer::Opened { file, close_on_exec })))
+/// `None` if `path` is neither.
+pub(super) fn read(call: &Call, path: &[u8], stand_ins: &[StandIn], family: Family) -> Option<OwnedFd> {
+    process_file(call, path, family).or_else(|| stand_in(call, path, stand_ins))
 }
 
-fn process_file(call: &Call, path: &[u8]) -> Option<OwnedFd> {
+fn process_file(call: &Call, path: &[u8], family: Family) -> Option<OwnedFd> {
     let path = match path {
         b"/proc/mounts" | b"/etc/mtab" => "self/mounts",
         _ => str::from_utf8(path.strip_prefix(b"/proc/")?).ok()?,
@@ -74,19 +69,17 @@ fn process_file(call: &Call, path: &[u8]) -> Option<OwnedFd> {
         return None;
     }
     let pid = match process {
-        "self" => process_of(call.thread)?,
+        "self" => processes::field(&format!("{}/status", call.thread), "Tgid:")?.parse().ok()?,
         "thread-self" => call.thread,
         _ => process.parse().ok()?,
     };
     // The folder is opened first: if the id is then reused, nothing in it can be opened.
-    let folder =
-        files::handle(format!("/proc/{pid}")).ok().filter(|_| processes::is_descendant(pid) == Some(true))?;
-    rustix::fs::openat(folder, file, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()
-}
-
-fn process_of(thread: i32) -> Option<i32> {
-    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
-    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+    let folder = files::handle(format!("/proc/{pid}")).ok()?;
+    let is_shown = family
+        .kin(pid)
+        .is_some_and(|kin| kin == Kin::Own || kin == Kin::Sibling && LISTING_FILES.contains(&name));
+    is_shown
+        .then(|| rustix::fs::openat(folder, file, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok())?
 }
 
 fn stand_in(call: &Call, path: &[u8], stand_ins: &[StandIn]) -> Option<OwnedFd> {

@@ -10,7 +10,7 @@ use rustix::fs::CWD;
 
 use super::opens::StandIn;
 use crate::access::{Right, Rules};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::message::Blueprint;
 use crate::spec::{DEVICES, SandboxSpec};
 use crate::{files, pattern, sanitize};
@@ -49,12 +49,7 @@ impl<'a> Reach<'a> {
     }
 
     /// Adds the rules, and returns what the broker should serve in place of files that hold tokens.
-    pub fn grant(
-        mut self,
-        rules: &mut Rules,
-        writable: &[PathBuf],
-        configs: &[PathBuf],
-    ) -> Result<Vec<StandIn>> {
+    pub fn grant(mut self, rules: &mut Rules, configs: &[PathBuf]) -> Result<Vec<StandIn>> {
         let exposure = &self.spec.exposure;
         let mut stand_ins = Vec::new();
         for path in
@@ -81,12 +76,6 @@ impl<'a> Reach<'a> {
         for (paths, right) in [(KERNEL_FILES, Right::Read), (&["/proc"], Right::List), (&DEVICES, Right::Use)]
         {
             paths.iter().try_for_each(|path| allow(rules, Path::new(path), right))?;
-        }
-        for folder in writable {
-            rules.allow(
-                files::handle(folder).cannot(format_args!("open {}", folder.display()))?,
-                Right::Write,
-            )?;
         }
         Ok(stand_ins)
     }

@@ -22,7 +22,6 @@ use rustix::mount::MountPropagationFlags;
 use rustix::thread::CapabilitySet;
 pub(crate) use sockets::HostSockets;
 
-pub(crate) use self::root::TEMPORARY;
 use self::root::{Kind as MountKind, OpenRoot, Root};
 use crate::access::{ABI_REFER, Right, Rules};
 use crate::error::{Context, Error, Kind, Result};

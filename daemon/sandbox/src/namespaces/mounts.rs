@@ -60,6 +60,17 @@ pub(super) fn create(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags
     Ok(rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
 }
 
+/// A read-only instance of a kernel file system. A user namespace may mount one only with the access-time flags of the
+/// instance that it can see.
+pub(super) fn create_like(kind: &str, seen_at: &str) -> io::Result<OwnedFd> {
+    let seen = rustix::fs::statvfs(seen_at)?.f_flag.bits();
+    let mut flags = READ_ONLY | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    flags.set(MountAttrFlags::MOUNT_ATTR_NOATIME, seen & libc::ST_NOATIME != 0);
+    flags.set(MountAttrFlags::MOUNT_ATTR_STRICTATIME, seen & (libc::ST_NOATIME | libc::ST_RELATIME) == 0);
+    flags.set(MountAttrFlags::MOUNT_ATTR_NODIRATIME, seen & libc::ST_NODIRATIME != 0);
+    create(kind, &[], flags)
+}
+
 /// A detached overlay. `lower` has the topmost layer first. Changes the current folder.
 pub(super) fn overlay(lower: &[OwnedFd], upper: &OwnedFd, work: &OwnedFd) -> io::Result<OwnedFd> {
     // Naming the layers by descriptor number gets round the options' limits on length and characters.

@@ -12,12 +12,9 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 use super::mounts::{self, DEVICE, READ_ONLY, WRITABLE};
 use super::screen::{Blanks, Screen};
 use crate::error::{Context, Error, Kind as ErrorKind, Result};
-use crate::spec::{DEVICES, SandboxSpec, borrowed_path};
+use crate::spec::{DEVICES, SandboxSpec, TEMPORARY, borrowed_path};
 use crate::{files, pattern, sanitize};
 
-/// Each private temporary folder, and its name in the scratch folder.
-pub(crate) const TEMPORARY: [(&str, &str); 3] =
-    [("/tmp", "tmp"), ("/var/tmp", "var-tmp"), ("/dev/shm", "shm")];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -245,7 +242,7 @@ fn layer_over(cache: &Path, scratch: &Path) -> io::Result<OwnedFd> {
 
 /// Read-only, because root may write `/proc/sys` by its user id alone.
 fn mount_proc(top: &OwnedFd) -> io::Result<()> {
-    let proc = mounts::create("proc", &[], READ_ONLY | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
+    let proc = mounts::create_like("proc", "/proc")?;
     mounts::attach(proc, files::make_folder(top, Path::new("/proc"))?)
 }
 
@@ -264,7 +261,7 @@ fn mount_kernel_folders(top: &OwnedFd) -> io::Result<()> {
     )?;
 
     // A fresh sysfs is one mount where the host's is a dozen, but a container may refuse it.
-    let Ok(sysfs) = mounts::create("sysfs", &[], READ_ONLY | MountAttrFlags::MOUNT_ATTR_NOEXEC) else {
+    let Ok(sysfs) = mounts::create_like("sysfs", "/sys") else {
         return mounts::bind(Path::new("/sys"), folder("/sys")?, READ_ONLY).map(drop);
     };
     mounts::attach(sysfs, folder("/sys")?)?;

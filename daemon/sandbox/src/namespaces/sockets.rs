@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::mounts::{self, READ_ONLY};
-use super::root::TEMPORARY;
 use crate::access::ABI_SOCKETS;
 use crate::error::{Context, Result};
 use crate::files;
 use crate::message::Blueprint;
+use crate::spec::TEMPORARY;
 
 /// Finds the host's sockets in the trees that a sandbox shows, so that they can be hidden.
 ///

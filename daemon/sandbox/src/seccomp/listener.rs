@@ -32,6 +32,7 @@ impl Filter {
 pub(crate) struct Listener(OwnedFd);
 
 /// A system call that waits for an answer.
+#[derive(Clone)]
 pub(crate) struct Call {
     id: u64,
     pub thread: i32,
@@ -44,6 +45,8 @@ pub(crate) enum Answer {
     Proceed,
     /// The broker has done it.
     Done,
+    /// The caller goes on waiting, for another answer.
+    Later,
     /// The call returns this file.
     Opened { file: OwnedFd, close_on_exec: bool },
 }
@@ -71,11 +74,15 @@ impl Listener {
     }
 
     pub fn answer(&self, call: &Call, answer: Result<Answer>) {
-        let outcome = answer.and_then(|answer| match answer {
-            Answer::Proceed => Ok((0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)),
-            Answer::Done => Ok((0, 0)),
-            Answer::Opened { file, close_on_exec } => Ok((self.give(call, &file, close_on_exec)?, 0)),
-        });
+        let outcome = match answer {
+            Ok(Answer::Later) => return,
+            Ok(Answer::Proceed) => Ok((0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)),
+            Ok(Answer::Done) => Ok((0, 0)),
+            Ok(Answer::Opened { file, close_on_exec }) => {
+                self.give(call, &file, close_on_exec).map(|number| (number, 0))
+            }
+            Err(error) => Err(error),
+        };
         let (val, flags) = outcome.unwrap_or_default();
         let error = outcome.err().map_or(0, |error| -error.raw_os_error());
         let response = libc::seccomp_notif_resp { id: call.id, val, error, flags };

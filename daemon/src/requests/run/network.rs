@@ -1,9 +1,13 @@
 //! A command's network, and what its caller is told about it.
 
+use std::io;
+
 use portero_ledger::Entry;
-use portero_policy::{Authority, Judgement, Place, Tier, judge};
+use portero_policy::{Authority, Judged, Judgement, Place, judge, managers};
+use portero_sandbox::Sandbox;
 
 use super::record::RunRecord;
+use crate::host;
 use crate::net::{Access, Traffic};
 use crate::requests::context::RequestContext;
 use crate::requests::refusal::teach_offer;
@@ -54,6 +58,32 @@ fn needs_network(context: &RequestContext<'_>, judgement: &Judgement, exit_code:
     if exit_code == 6 && judgement.commands.iter().any(|judged| judged.text.starts_with("curl ")) {
         return true;
     }
+    lifted(context, judgement).iter().any(|judged| matches!(judged.rule.as_str(), "install" | "migrate"))
+}
+
+/// On the landlock tier, gives the installers in a command caches that they can write.
+pub fn prepare_caches(
+    context: &RequestContext<'_>,
+    judgement: &Judgement,
+    sandbox: &Sandbox,
+) -> io::Result<()> {
+    if context.compiled.authority().net.is_empty() && context.policy.settings().network.allow.is_empty() {
+        return Ok(());
+    }
+    for judged in lifted(context, judgement).iter().chain(&judgement.commands) {
+        let mut words = judged.text.split_whitespace();
+        if let Some((manager, _)) = words.find_map(managers::find)
+            && (judged.rule == "install"
+                || words.take(2).any(|word| manager.downloads.iter().any(|verb| verb == word)))
+        {
+            host::start_own_caches(manager, &context.grant.parent_env, sandbox)?;
+        }
+    }
+    Ok(())
+}
+
+/// The commands that only the grant lets through, each with the rule that would have stopped it.
+fn lifted(context: &RequestContext<'_>, judgement: &Judgement) -> Vec<Judged> {
     // Under a bare wildcard the judge names the rule that the grant lifted.
     let bare = Authority {
         role: context.compiled.authority().role.clone(),
@@ -62,18 +92,16 @@ fn needs_network(context: &RequestContext<'_>, judgement: &Judgement, exit_code:
     };
     let place = Place { cwd: &context.cwd, ..Place::top(context.root(), context.root()) };
     let granted = judgement.commands.iter().filter(|judged| judged.origin == "grant");
-    let mut judged = granted.flat_map(|judged| judge(&context.policy, &bare, &place, &judged.text).commands);
-    judged.any(|judged| matches!(judged.rule.as_str(), "install" | "migrate"))
+    granted.flat_map(|judged| judge(&context.policy, &bare, &place, &judged.text).commands).collect()
 }
 
 fn hint(context: &RequestContext<'_>) -> String {
-    let remedy = match (context.tier(), context.grant.is_lasting()) {
-        (Tier::Landlock, _) => "the landlock tier cannot give it one".into(),
-        (_, true) => format!(
+    let remedy = match context.grant.is_lasting() {
+        true => format!(
             "the parent can give it one: portero amend --grant {} --net HOST[:PORT]",
             context.grant.id
         ),
-        (_, false) => "add --net HOST[:PORT]".into(),
+        false => "add --net HOST[:PORT]".into(),
     };
     format!("this grant has no network. If that is why the command failed, {remedy}")
 }

@@ -52,7 +52,7 @@ pub fn run_confined(
     record.has_leftover = leftover.is_some();
     note_losses(context, &mut *session, record.facts.on_baseline);
     if ended.exit.stragglers && ended.cut.is_none() {
-        let why = why_no_job(context, request, record);
+        let why = why_no_job(context, request);
         context.notes.extend(
             why.map(|why| format!("processes left in the background were ended with the command: {why}")),
         );
@@ -62,13 +62,11 @@ pub fn run_confined(
 }
 
 /// Why what the command leaves in the background cannot live on, if it cannot.
-fn why_no_job(context: &RequestContext<'_>, request: &RunRequest<'_>, record: &RunRecord) -> Option<String> {
+fn why_no_job(context: &RequestContext<'_>, request: &RunRequest<'_>) -> Option<String> {
     let why = if !context.grant.is_lasting() {
         "its grant lasts for one command. Use `portero grant`, or start a server and its client in one command"
     } else if request.mode != Mode::Current {
         "a run on the baseline, or beside it, leaves no job"
-    } else if record.tier == Tier::Landlock {
-        "on the landlock tier no later command could stop them"
     } else if context.grant.resources.sandboxes.jobs.count_running() >= MOST_JOBS {
         return Some(format!("the grant has {MOST_JOBS} jobs, which is the limit; `kill` one first"));
     } else {
@@ -93,6 +91,13 @@ fn attempt(
     let (tier, confined) = sandboxes.strongest(&gate.executor, context.needs())?;
     context.notes.extend(sandboxes.announce(gate.executor.tier(context.needs())));
     record.tier = tier;
+    if tier == Tier::Landlock {
+        grant.resources.published.give_way();
+        network::prepare_caches(context, judgement, &confined.sandbox)
+            .cannot("make the private package caches")?;
+    }
+    let view = context.view(tier, record.facts.on_baseline);
+    context.stock_view(&*view, client)?;
     let seconds = context.policy.settings().limits.timeout_seconds;
     let longest = Duration::from_secs(if seconds == 0 { u32::MAX.into() } else { seconds });
     let entry = record.entry(context);
@@ -118,14 +123,13 @@ fn attempt(
         stdio: &request.stdio,
         timeout: request.timeout_ms.map_or(longest, |asked| Duration::from_millis(asked).min(longest)),
         is_live: record.is_on_workspace(),
-        may_leave_job: why_no_job(context, request, record).is_none(),
+        may_leave_job: why_no_job(context, request).is_none(),
         is_relayed: request.is_relayed,
         network: &sandboxes.network,
         reach: network::access(context, &entry),
         upkeep: &|| jobs::collect(context),
         interruption: &interruption,
     };
-    let view = context.view(tier, record.facts.on_baseline);
     if record.facts.on_baseline {
         let Some(commit) = baseline::prepare(context, view.clone(), &launch, client)? else {
             return Ok(None);

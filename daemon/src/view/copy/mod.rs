@@ -1,8 +1,12 @@
 //! A view that is a real copy of the workspace, for the tiers without overlayfs.
 
+mod compare;
 mod mirror;
-mod relocate;
+mod room;
 mod session;
+mod spares;
+mod stamps;
+mod sync;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -15,18 +19,19 @@ use portero_tree::clock::{self, FileTime};
 use portero_tree::disk::{self, Unlocked};
 use portero_tree::{ChangeSet, PathChange, Root, Scratch, ScratchDir, lock};
 
-use super::interface::{Session, View};
-use super::kept::Kept;
+use super::interface::{Progress, Session, View};
 use super::live::{Live, Parcel};
 use super::private::Private;
 use super::tracker::Tracker;
 use crate::workspace::{Secrets, Workspace, WorkspaceSnapshot};
 use mirror::Mirror;
 use session::CopySession;
+pub use spares::Spares;
 
 pub struct CopyView {
     workspace: Arc<Workspace>,
     scratch: ScratchDir,
+    spares: Spares,
     /// Commands use a copy at its own path.
     in_place: bool,
     state: Mutex<State>,
@@ -66,7 +71,7 @@ struct ParkedFiles {
 }
 
 impl CopyView {
-    pub fn new(workspace: &Arc<Workspace>, scratch: &ScratchDir, in_place: bool) -> Self {
+    pub fn new(workspace: &Arc<Workspace>, scratch: &ScratchDir, spares: &Spares, in_place: bool) -> Self {
         let state = State {
             tracker: Tracker::new(workspace),
             current: None,
@@ -75,7 +80,13 @@ impl CopyView {
             arrivals: Vec::new(),
         }
         .into();
-        Self { workspace: workspace.clone(), scratch: scratch.clone(), in_place, state }
+        Self {
+            workspace: workspace.clone(),
+            scratch: scratch.clone(),
+            spares: spares.clone(),
+            in_place,
+            state,
+        }
     }
 
     /// The current copy or, while a command uses that, another that takes its place.
@@ -91,7 +102,7 @@ impl CopyView {
     fn unpack_arrivals(&self, state: &mut State, mut copy: Mirror) -> io::Result<Mirror> {
         if !state.arrivals.is_empty() {
             for Arrival { parcel, wanted } in mem::take(&mut state.arrivals) {
-                parcel.unpack(&copy.dir, &self.scratch, |path| {
+                parcel.unpack(&copy.dir, self.in_place, &self.scratch, |path| {
                     wanted.contains(path) && state.tracker.kept.holds(path)
                 })?;
             }
@@ -106,12 +117,11 @@ impl CopyView {
             let mut copy = state.idle.swap_remove(at);
             return copy.sync(secrets, &tracker.kept, redo).map(|()| copy);
         }
-        let mut copy = state
-            .idle
-            .pop()
-            .map_or_else(|| Mirror::new(&self.workspace, secrets, &self.scratch, self.in_place), Ok)?;
-        copy.reset();
-        copy.sync(secrets, &Kept::default(), BTreeSet::new())?;
+        let mut copy = match state.idle.pop() {
+            Some(copy) => copy,
+            None => self.obtain(secrets, &mut |_, _| Ok(()))?.0,
+        };
+        copy.restore(secrets)?;
         if let Some(busy) = &state.current {
             // What the running command has touched may be half written, or never land.
             let unfinished =
@@ -121,6 +131,32 @@ impl CopyView {
             copy.sync(secrets, &tracker.kept, unfinished)?;
         }
         Ok(copy)
+    }
+
+    /// A copy that an ended grant has left or, with `true`, a new one.
+    fn obtain(&self, secrets: &Arc<Secrets>, progress: Progress<'_>) -> io::Result<(Mirror, bool)> {
+        if let Some(mut copy) = self.spares.take(&self.workspace, |copy| copy.suits(secrets, self.in_place))
+            && copy.find_silent_edits().is_ok()
+        {
+            return Ok((copy, false));
+        }
+        let mut copy = Mirror::new(&self.workspace, secrets, &self.scratch, self.in_place)?;
+        let size = room::Size::of(&self.workspace.root);
+        size.fit_in(&copy.holder).or_else(|_| {
+            self.spares.clear();
+            self.scratch.flush();
+            size.fit_in(&copy.holder)
+        })?;
+        copy.fill(secrets, &mut |done| progress(done.min(size.files), size.files))?;
+        Ok((copy, true))
+    }
+}
+
+impl Drop for CopyView {
+    fn drop(&mut self) {
+        let mut state = lock(&self.state);
+        state.current = None;
+        state.idle.drain(..).for_each(|copy| self.spares.give(&self.workspace, copy));
     }
 }
 
@@ -166,6 +202,15 @@ impl State {
 }
 
 impl View for CopyView {
+    fn stock(&self, secrets: &Arc<Secrets>, progress: Progress<'_>) -> io::Result<bool> {
+        if !lock(&self.state).idle.is_empty() {
+            return Ok(false);
+        }
+        let (copy, is_new) = self.obtain(secrets, progress)?;
+        lock(&self.state).idle.push(copy);
+        Ok(is_new)
+    }
+
     fn open(
         self: Arc<Self>,
         snapshot: &WorkspaceSnapshot,
@@ -173,8 +218,9 @@ impl View for CopyView {
     ) -> io::Result<Box<dyn Session>> {
         let mut state = lock(&self.state);
         state.catch_up(snapshot);
-        let copy = self.check_out(&mut state, secrets)?;
+        let mut copy = self.check_out(&mut state, secrets)?;
         let mut live = Live::new(&self.workspace, snapshot, secrets);
+        copy.has_held_secret |= !live.lent().is_empty();
         live.add_changes(copy.pending());
         state.current.iter_mut().for_each(|current| current.lent = live.lent());
         state.tracker.start(&mut live);
@@ -238,7 +284,7 @@ impl View for CopyView {
     }
 
     fn put(&self, tree: Scratch, path: &RelPath, snapshot: &WorkspaceSnapshot) -> io::Result<()> {
-        let mut parcel = Parcel::new(&self.scratch)?;
+        let mut parcel = Parcel::new(&self.scratch, &self.workspace.root)?;
         parcel.add(&Root::open(&tree)?, path, true)?;
         let (parcel, mut state) = (Arc::new(parcel), lock(&self.state));
         let top = state.tracker.kept.top_of(path).unwrap_or_else(|| path.clone());

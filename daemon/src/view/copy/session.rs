@@ -15,7 +15,8 @@ use portero_tree::clock::{self, FileTime};
 use portero_tree::disk::Unlocked;
 use portero_tree::{ChangeSet, Root, disk_usage, lock};
 
-use super::mirror::{Mirror, Touch};
+use super::compare::Touch;
+use super::mirror::Mirror;
 use super::{CopyView, ParkedFiles, State, is_current};
 use crate::changes::{Classifier, Rules};
 use crate::view::backdate::backdate;
@@ -62,7 +63,16 @@ impl CopySession {
         let Some(copy) = &self.copy else { return Ok(()) };
         let (tree, has_touched) =
             (&Root::open(&self.tree)?, &|path: &RelPath, now: Option<&_>| copy.differs(path, now));
-        push(&mut self.live, &Target { view: tree, store: tree, is_overlay: false, has_touched })
+        push(
+            &mut self.live,
+            &Target {
+                view: tree,
+                store: tree,
+                is_overlay: false,
+                used_at: self.view.in_place.then_some(&self.tree),
+                has_touched,
+            },
+        )
     }
 
     /// What the command has done since the last look.
@@ -88,7 +98,7 @@ impl CopySession {
         if kept.is_empty() || inboxes.is_empty() && !is_behind {
             return Ok(());
         }
-        let (mut parcel, tree) = (Parcel::new(&self.view.scratch)?, Root::open(&self.tree)?);
+        let (mut parcel, tree) = (Parcel::new(&self.view.scratch, &self.tree)?, Root::open(&self.tree)?);
         let mut caches = ToolCaches::default();
         for touch in kept.iter().filter(|touch| is_behind || !caches.hold(&tree, &touch.path)) {
             match touch.meta {

@@ -1,7 +1,7 @@
 //! Notices a command's write that a push has overwritten.
 //!
-//! Nothing can keep the command from a file between the check that it has left that alone and the push. But the view's
-//! own events show afterwards whether anybody else was there, and the command is then held as a conflict.
+//! A lease keeps the command from a file only during the write, not from the check that it has left that alone. But the
+//! view's own events show afterwards whether anybody else was there, and the command is then held as a conflict.
 
 use std::fs::File;
 use std::io;
@@ -36,11 +36,11 @@ impl Push<'_> {
         }
         let old = handle(target.view, path);
         let is_in_use = || old.as_ref().is_some_and(is_open_for_writing);
-        if live.is_job || matches!(self.source, Source::Parcel) {
+        if live.is_job || matches!(self.source, Source::Parcel(_)) {
             if !is_in_use() {
                 live.diverged.remove(path);
                 return write(&mut live.marks);
-            } else if live.is_job && matches!(self.source, Source::Parcel) {
+            } else if live.is_job && matches!(self.source, Source::Parcel(_)) {
                 live.diverged.insert(path.clone());
             }
             return Err(io::ErrorKind::ResourceBusy.into());

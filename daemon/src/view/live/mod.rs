@@ -239,7 +239,7 @@ impl Live {
             live: self,
             target,
             from,
-            source: Source::Parcel,
+            source: Source::Parcel(&parcel.origin),
             is_running: true,
             is_ignored: &mut |_| true,
         };

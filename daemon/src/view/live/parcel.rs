@@ -1,16 +1,19 @@
 //! Private files on their way from one of a grant's sessions to the others.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use portero_policy::RelPath;
 use portero_tree::{Root, Scratch, ScratchDir, disk};
 
+use crate::view::duplicate::duplicate;
+use crate::view::relocate::Relocation;
+
 /// Only the daemon writes to it, and only until it is sent.
 pub struct Parcel {
     pub dir: Scratch,
+    /// The path by which its files know the workspace.
+    pub origin: PathBuf,
     /// To be removed first, each with all beneath it.
     pub removed: Vec<RelPath>,
     /// What `dir` has, each directory before its contents.
@@ -18,8 +21,8 @@ pub struct Parcel {
 }
 
 impl Parcel {
-    pub fn new(scratch: &ScratchDir) -> io::Result<Self> {
-        Ok(Self { dir: scratch.make_dir()?, removed: Vec::new(), paths: Vec::new() })
+    pub fn new(scratch: &ScratchDir, origin: &Path) -> io::Result<Self> {
+        Ok(Self { dir: scratch.make_dir()?, origin: origin.into(), removed: Vec::new(), paths: Vec::new() })
     }
 
     /// Adds what `from` has at `path`, but not beneath it. With `link`, the file is shared and not copied.
@@ -33,20 +36,22 @@ impl Parcel {
         }
         if meta.is_file() || meta.is_symlink() {
             let to = self.dir.join(path);
-            if link { fs::hard_link(&found.path, to) } else { copy(&found.path, &to) }?;
+            if link { fs::hard_link(&found.path, to) } else { duplicate(&found.path, &to, &meta, None) }?;
             self.paths.push(path.clone());
         }
         Ok(())
     }
 
-    /// Brings what is `wanted` into `tree`, in which nothing runs.
+    /// Brings what is `wanted` into `tree`, in which nothing runs. With `in_place`, commands use it at that path.
     pub fn unpack(
         &self,
         tree: &Path,
+        in_place: bool,
         scratch: &ScratchDir,
         wanted: impl Fn(&RelPath) -> bool,
     ) -> io::Result<()> {
         let root = Root::open(tree)?;
+        let relocation = in_place.then_some(Relocation { workspace: &self.origin, copy: tree });
         for found in self.removed.iter().filter(|path| wanted(path)).filter_map(|path| root.locate(path).ok())
         {
             scratch.discard(&found.path)?;
@@ -54,22 +59,13 @@ impl Parcel {
         for path in self.paths.iter().filter(|path| wanted(path)) {
             let (from, to) = (self.dir.join(path), tree.join(path));
             let _unlocked = disk::make_parents(tree, &self.dir, path)?;
-            if !from.symlink_metadata()?.is_dir() {
-                scratch.discard(&to).and_then(|()| copy(&from, &to))?;
+            let meta = from.symlink_metadata()?;
+            if !meta.is_dir() {
+                scratch.discard(&to).and_then(|()| duplicate(&from, &to, &meta, relocation.as_ref()))?;
             } else if !root.is_dir(path) {
                 scratch.discard(&to).and_then(|()| fs::create_dir(&to))?;
             }
         }
         Ok(())
     }
-}
-
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    if from.is_symlink() {
-        return symlink(fs::read_link(from)?, to);
-    }
-    let (mut source, mut target) = (disk::open_regular(from)?, File::create_new(to)?);
-    let meta = source.metadata()?;
-    io::copy(&mut source, &mut target)?;
-    target.set_modified(meta.modified()?).and_then(|()| disk::imitate(to, &meta))
 }

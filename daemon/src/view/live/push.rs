@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use portero_policy::{Policy, RelPath, SecretName};
@@ -16,17 +17,16 @@ use super::marks::{Author, Version};
 use super::target::{Bytes, Content, SMALL, Target};
 use crate::changes::journals::database_of;
 use crate::git::is_metadata_name;
+use crate::view::relocate::Relocation;
 use crate::workspace::Changed;
 
 /// Where the files come from.
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
     /// The workspace, whose secrets are known up to `checked_at`.
-    Workspace {
-        policy: &'a Policy,
-        checked_at: FileTime,
-    },
-    Parcel,
+    Workspace { policy: &'a Policy, checked_at: FileTime },
+    /// With its origin.
+    Parcel(&'a Path),
 }
 
 /// How one path is to be treated.
@@ -135,7 +135,7 @@ impl Push<'_> {
     }
 
     pub fn children(&mut self, dir: &RelPath, manner: Manner) -> io::Result<()> {
-        if matches!(self.source, Source::Parcel) {
+        if matches!(self.source, Source::Parcel(_)) {
             return Ok(());
         }
         self.live.is_exact = false;
@@ -184,14 +184,21 @@ impl Push<'_> {
         is_same_file: bool,
     ) -> io::Result<()> {
         let (target, version) = (self.target, Version::of(meta));
+        let workspace = self.live.workspace.clone();
+        let origin = if let Source::Parcel(origin) = self.source { origin } else { &workspace.root };
+        let relocation = target.used_at.map(|copy| Relocation { workspace: origin, copy });
         if meta.is_symlink() {
             let to = fs::read_link(&self.from.locate(path)?.path)?;
+            let to = relocation.map_or(to.clone(), |relocation| relocation.link(to));
             return self.guarded(path, 1, |marks| target.link(marks, path, version, &to));
         }
         let is_running = self.is_running;
         let mut file = self.from.open_file(path)?;
         let mut head = Vec::new();
         file.by_ref().take(SMALL + 1).read_to_end(&mut head).and_then(|_| file.rewind())?;
+        if let Some(moved) = relocation.and_then(|relocation| relocation.script(path, &head)) {
+            head = moved;
+        }
         let is_text = head.len() as u64 <= SMALL && !head.contains(&0);
         // Writes through another name, or to a mapped file, raise no event, so the view's copy could fall behind.
         self.live.is_exact &= is_text && meta.nlink() == 1;

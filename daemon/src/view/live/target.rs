@@ -30,6 +30,8 @@ pub struct Target<'a> {
     /// Where writes to that end up: the upper layer, or the copy itself.
     pub store: &'a Root,
     pub is_overlay: bool,
+    /// The view's own path, if commands use it there and not at the workspace's.
+    pub used_at: Option<&'a Path>,
     pub has_touched: HasTouched<'a>,
 }
 

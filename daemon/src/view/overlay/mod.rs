@@ -146,7 +146,8 @@ impl OverlayView {
     }
 
     fn pack(&self, written: &Written, tops: &[RelPath]) -> io::Result<Parcel> {
-        let (mut parcel, tree) = (Parcel::new(&self.scratch)?, Root::open(&written.dir)?);
+        let (mut parcel, tree) =
+            (Parcel::new(&self.scratch, &self.workspace.root)?, Root::open(&written.dir)?);
         let mut caches = ToolCaches::default();
         for top in tops {
             if tree.lstat(top)?.is_none() {

@@ -131,7 +131,13 @@ impl Stack {
     ) -> io::Result<T> {
         let mount = self.mount.as_ref().ok_or_else(|| io::Error::other("the view is not mounted"))?;
         let (view, store) = (&Root::from(mount.top.try_clone()?), &Root::open(&self.upper())?);
-        let target = Target { view, store, is_overlay: true, has_touched: &|_, stored| stored.is_some() };
+        let target = Target {
+            view,
+            store,
+            is_overlay: true,
+            used_at: None,
+            has_touched: &|_, stored| stored.is_some(),
+        };
         push(&mut self.live, &target, mount)
     }
 }

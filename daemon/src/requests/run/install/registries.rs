@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use portero_policy::managers::Manager;
 use portero_policy::net::Reach;
-use portero_policy::{Install, Tier, shell};
+use portero_policy::{Install, shell};
 use portero_protocol::Connection;
 
 use crate::error::{Context, Result};
@@ -29,9 +29,6 @@ pub fn ask(
     context.prepare_git(Some(client))?;
     let (gate, grant) = (context.gate, context.grant.clone());
     let (tier, confined) = grant.resources.sandboxes.strongest(&gate.executor, context.needs())?;
-    if tier == Tier::Landlock {
-        return Ok(Vec::new());
-    }
     let text = format!(
         "program={}\n{{\n{}\n}} 2>/dev/null | grep -oE 'https?://[^/ ,|>\"]+' | sort -u | head -100",
         shell::quote(program),

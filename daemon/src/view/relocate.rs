@@ -27,20 +27,31 @@ impl Relocation<'_> {
     }
 
     /// What the copy of a workspace's file should hold, if that differs from the original.
-    pub fn content(&self, file: &Path, meta: &Metadata) -> io::Result<Option<Vec<u8>>> {
+    pub fn content(&self, file: &Path, to: &Path, meta: &Metadata) -> io::Result<Option<Vec<u8>>> {
         if file.ends_with("objects/info/alternates")
             && let Some(line) = disk::read_small(file)
             && let Some(real) = line.strip_prefix(portero_sandbox::BORROWED.as_bytes())
         {
             return Ok(Some(real.into()));
         }
-        if meta.len() > LARGEST || !is_written_by_an_installer(file) {
+        // What lies around the file tells its kind, and only the tree that it comes from is sure to have that.
+        let path = to.strip_prefix(self.copy).unwrap_or(to);
+        if meta.len() > LARGEST || !is_written_by_an_installer(&self.workspace.join(path)) {
             return Ok(None);
         }
         let mut text = Vec::new();
         File::take(disk::open_regular(file)?, LARGEST + 1).read_to_end(&mut text)?;
+        Ok(self.moved(&text))
+    }
+
+    /// The same for `text`, which goes to `path` in the copy.
+    pub fn script(&self, path: &Path, text: &[u8]) -> Option<Vec<u8>> {
+        is_written_by_an_installer(&self.workspace.join(path)).then(|| self.moved(text))?
+    }
+
+    fn moved(&self, text: &[u8]) -> Option<Vec<u8>> {
         let is_script = text.len() as u64 <= LARGEST && !text.contains(&0);
-        Ok(is_script.then(|| self.rewrite(&text)).filter(|moved| *moved != text))
+        is_script.then(|| self.rewrite(text)).filter(|moved| moved != text)
     }
 
     fn rewrite(&self, text: &[u8]) -> Vec<u8> {
