@@ -162,7 +162,7 @@ impl Launch<'_> {
             other => other.map_err(|error| Error::failed(format!("{error}. Nothing was run.")))?,
         };
         session.set_mount(mount);
-        let mut disk = DiskWatch::new(limits);
+        let mut disk = DiskWatch::new(limits, session);
         let Self { is_live, timeout, upkeep, interruption, .. } = *self;
         let wait = Wait {
             running: &mut running,

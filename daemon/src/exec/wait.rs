@@ -46,11 +46,11 @@ pub struct DiskWatch {
 }
 
 impl DiskWatch {
-    pub fn new(limits: &portero_policy::settings::Limits) -> Self {
+    pub fn new(limits: &portero_policy::settings::Limits, session: &dyn Session) -> Self {
         Self {
             megabytes: limits.disk_mb,
             bytes: limits.disk_bytes(),
-            due: Instant::now() + Duration::from_secs(1),
+            due: Self::due_after(session.time_to_measure()),
         }
     }
 
@@ -60,9 +60,13 @@ impl DiskWatch {
             return false;
         }
         let is_over = session.exceeds(self.bytes, disk_usage(&sandbox.spec().scratch, 0));
-        // Measuring takes a fiftieth of one core at most.
-        self.due = Instant::now() + Duration::from_secs(1).max(start.elapsed() * 50);
+        self.due = Self::due_after(start.elapsed());
         is_over
+    }
+
+    /// Measuring takes a fiftieth of one core at most.
+    fn due_after(cost: Duration) -> Instant {
+        Instant::now() + Duration::from_secs(1).max(cost * 50)
     }
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use portero_policy::RelPath;
 use portero_sandbox::{Mount, Sandbox};
@@ -101,6 +102,11 @@ pub trait Session: Send {
 
     /// The files of which a job and the grant each have their own version, because the job has them open for writing.
     fn diverged(&self) -> Vec<RelPath>;
+
+    /// About how long [`Session::exceeds`] takes before the command has written anything.
+    fn time_to_measure(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Whether the view, with `elsewhere` more bytes, takes more than `limit`.
     fn exceeds(&self, limit: u64, elsewhere: u64) -> bool;

@@ -30,6 +30,8 @@ pub struct Mirror {
     in_place: bool,
     /// A secret was lent to a command in it.
     pub has_held_secret: bool,
+    /// How many it had when it was filled.
+    pub files: u64,
     entries: Stamps,
     dirty: Dirty,
     feed: Feed,
@@ -60,6 +62,7 @@ impl Mirror {
             source,
             in_place,
             has_held_secret: false,
+            files: 0,
             entries: Stamps::new(),
             dirty: Dirty::default(),
             feed,

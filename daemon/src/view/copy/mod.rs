@@ -148,6 +148,7 @@ impl CopyView {
             size.fit_in(&copy.holder)
         })?;
         copy.fill(secrets, &mut |done| progress(done.min(size.files), size.files))?;
+        copy.files = size.files;
         Ok((copy, true))
     }
 }

@@ -6,6 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io, mem};
 
 use portero_policy::RelPath;
@@ -202,6 +203,11 @@ impl Session for CopySession {
 
     fn leave_to_job(&mut self) {
         self.live.is_job = true;
+    }
+
+    fn time_to_measure(&self) -> Duration {
+        const PER_FILE: Duration = Duration::from_micros(3);
+        PER_FILE.mul_f64(self.copy.as_ref().map_or(0, |copy| copy.files) as f64)
     }
 
     fn exceeds(&self, limit: u64, elsewhere: u64) -> bool {
