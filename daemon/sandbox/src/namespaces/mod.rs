@@ -53,6 +53,14 @@ impl Tier for Namespaces {
         let capabilities = privileges::capabilities_for(&blueprint.spec.workspace);
         let unmappable = privileges::unmappable_file(&blueprint.spec.workspace);
         nix::sched::unshare(CloneFlags::CLONE_NEWUSER)
+            // That error's own words are about a full disk.
+            .map_err(|error| {
+                if error == nix::Error::ENOSPC {
+                    "user.max_user_namespaces allows no more"
+                } else {
+                    error.desc()
+                }
+            })
             .cannot("make a user namespace")
             .map_err(unavailable)?;
         daemon.send(&Reply::Unshared { pid: std::process::id() }, &[])?;
