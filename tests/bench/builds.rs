@@ -45,6 +45,8 @@ fn compare(
     let Published { source, comment, test, name, .. } = *package;
     let worker = ours.grant(&["--role", "worker", "--surface", source, "--check", test]);
     ours.run(&worker, "echo x >> README.md").held("surface");
+    // A new copy is still being written out, which would be charged to the first landings.
+    ours.bash("sync").ok();
 
     let script = format!("echo \"{comment} $EPOCHREALTIME\" >> {source} && {test}");
     let (mut request, mut plain) = (gated(ours, &worker, &script), bare(theirs, &script));
