@@ -110,9 +110,11 @@ fn requests_of_one_grant_may_overlap() {
     let fx = fixture();
     let worker = fx.worker("src/");
     fx.run(&worker, "mkdir build; echo 1 > build/a").ok();
-    let long = fx.start(&worker, "echo started; read -r; cat build/a; echo long > src/long.py");
+    // What the short one keeps is pushed into the long one's view, a moment after it has ended.
+    let wait = "until grep 2 build/a || ((SECONDS > 120)); do sleep 0.01; done";
+    let long = fx.start(&worker, &format!("echo started; read -r; {wait}; echo long > src/long.py"));
     fx.run(&worker, "cat build/a && echo 2 > build/a && echo short > src/short.py").ok().prints("1");
-    finish(long).ok().prints("1");
+    finish(long).ok().prints("2");
     assert_eq!(fx.run(&worker, "cat build/a src/long.py src/short.py").ok().stdout, "2\nlong\nshort\n");
 }
 
