@@ -124,6 +124,20 @@ fn a_reader_that_has_stalled_holds_up_neither_a_signal_nor_the_clock() {
 }
 
 #[test]
+fn no_signal_is_lost_while_output_flows() {
+    let fx = fixture();
+    let worker = fx.worker("src/");
+    for _ in 0..15 {
+        let mut command = fx.start(&worker, "yes");
+        let mut output = command.stdout.take().unwrap();
+        let reader = std::thread::spawn(move || std::io::copy(&mut output, &mut std::io::sink()));
+        signal(command.id().into(), "TERM");
+        assert_eq!(command.wait().unwrap().code(), Some(143));
+        reader.join().unwrap().unwrap();
+    }
+}
+
+#[test]
 fn wrong_usage_names_its_cause() {
     let fx = fixture();
     let run =

@@ -165,7 +165,9 @@ impl Fixture {
     /// Starts `script` and returns once it has printed a line. It can then wait for stdin with `read`.
     #[track_caller]
     pub fn start(&self, token: &str, script: &str) -> Child {
-        let mut child = piped(&mut self.command(&["run", "--grant", token, "-c", script]));
+        // The timeout is only there to end a broken run.
+        let mut child =
+            piped(&mut self.command(&["run", "--grant", token, "--timeout", "240", "-c", script]));
         let mut line = String::new();
         BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert!(

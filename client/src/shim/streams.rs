@@ -127,7 +127,9 @@ impl Streams {
             if ready[0] {
                 break;
             }
-            if let (true, Ok(Some(signal))) = (ready[1], signals.read_signal()) {
+            if ready[1]
+                && let Ok(Some(signal)) = signals.read_signal()
+            {
                 connection.send(&Request::Signal { number: signal.ssi_signo as i32 }, &[])?;
             }
         }
