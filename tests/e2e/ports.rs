@@ -68,6 +68,8 @@ fn a_port_that_is_taken_or_no_port_is_a_clear_error_and_grants_nothing() {
     let worker = publisher(&fx, &port);
     verifier(&["--publish", &port]).exits(126).says("in use");
     fx.portero(&["amend", "--grant", &worker, "--publish", &taken]).exits(126).says("in use");
+    fx.run(&worker, "true").ok();
+    fx.portero(&["amend", "--grant", &worker, "--publish", &taken]).exits(126).says("in use");
     fx.portero(&["status"]).ok().lacks(&taken);
 }
 

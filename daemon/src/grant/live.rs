@@ -143,7 +143,11 @@ impl Grant {
 
     /// Takes the ports that `authority` publishes, but for those that this grant has.
     pub fn reserve_ports(&self, authority: &Authority) -> Result<Reserved> {
-        self.resources.published.reserve(&authority.published_ports().map_err(Error::usage)?)
+        let is_own = |port| {
+            let jobs = self.resources.sandboxes.jobs.all();
+            jobs.iter().filter_map(|job| job.status()).any(|status| status.ports.contains(&port))
+        };
+        self.resources.published.reserve(&authority.published_ports().map_err(Error::usage)?, is_own)
     }
 
     pub fn serve_ports(self: &Arc<Self>, reserved: Reserved) -> Result<()> {

@@ -38,24 +38,18 @@ struct Served {
 }
 
 impl Published {
-    /// Takes those of `ports` that it does not have, or none.
-    pub fn reserve(&self, ports: &BTreeSet<u16>) -> Result<Reserved> {
+    /// Takes those of `ports` that it does not have, or none. `is_own` says whether the grant's server has a port.
+    pub fn reserve(&self, ports: &BTreeSet<u16>, is_own: impl Fn(u16) -> bool) -> Result<Reserved> {
         if let Some(shared) = &mut *lock(&self.shared) {
+            let mut others = ports.difference(shared).filter(|&&port| !is_own(port));
+            others.try_for_each(|&port| take(port).map(drop))?;
             shared.extend(ports);
             return Ok(Reserved(Vec::new()));
         }
         let served = lock(&self.served);
         let new =
             ports.iter().filter(|port| served.as_ref().is_none_or(|served| !served.ports.contains_key(port)));
-        let take = |&port: &u16| match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
-            Ok(listener) => Ok((port, listener)),
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(Error::refused(format!(
-                "cannot publish port {port}: it is in use on 127.0.0.1, by another grant or program. Free it, or choose \
-                 another; `portero status` lists the grants' ports"
-            ))),
-            Err(error) => Err(Error::refused(format!("cannot publish port {port}: {error}"))),
-        };
-        new.map(take).collect::<Result<_>>().map(Reserved)
+        new.map(|&port| Ok((port, take(port)?))).collect::<Result<_>>().map(Reserved)
     }
 
     pub fn serve(&self, reserved: Reserved, make_socket: &MakeSocket) -> Result<()> {
@@ -102,6 +96,16 @@ impl Published {
             ports.into_values().for_each(|task| service.end(task));
         }
     }
+}
+
+fn take(port: u16) -> Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => Error::refused(format!(
+            "cannot publish port {port}: it is in use on 127.0.0.1, by another grant or program. Free it, or choose \
+             another; `portero status` lists the grants' ports"
+        )),
+        _ => Error::refused(format!("cannot publish port {port}: {error}")),
+    })
 }
 
 async fn accept(listener: tokio::net::TcpListener, port: u16, make_socket: MakeSocket) {

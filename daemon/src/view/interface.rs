@@ -21,7 +21,7 @@ use crate::workspace::{Changed, Secrets, WorkspaceSnapshot};
 pub type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> io::Result<()>;
 
 pub trait View: Send + Sync {
-    /// Does the slow part of [`View::open`] ahead of it, if there is one. Says whether that took a new copy of the tree.
+    /// Does the slow part of [`View::open`] ahead of it, if there is one. Says whether there was one.
     fn stock(&self, _secrets: &Arc<Secrets>, _progress: Progress<'_>) -> io::Result<bool> {
         Ok(false)
     }

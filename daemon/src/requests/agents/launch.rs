@@ -94,7 +94,8 @@ impl Session<'_> {
                 )
                 // The parent hears of a taken port now, while it can still choose another.
                 .and_then(|authority| {
-                    Published::default().reserve(&authority.published_ports().map_err(Error::usage)?)
+                    Published::default()
+                        .reserve(&authority.published_ports().map_err(Error::usage)?, |_| false)
                 })
                 .map(|_| None),
             },

@@ -119,7 +119,7 @@ impl CopyView {
         }
         let mut copy = match state.idle.pop() {
             Some(copy) => copy,
-            None => self.obtain(secrets, &mut |_, _| Ok(()))?.0,
+            None => self.obtain(secrets, &mut |_, _| Ok(()))?,
         };
         copy.restore(secrets)?;
         if let Some(busy) = &state.current {
@@ -133,12 +133,12 @@ impl CopyView {
         Ok(copy)
     }
 
-    /// A copy that an ended grant has left or, with `true`, a new one.
-    fn obtain(&self, secrets: &Arc<Secrets>, progress: Progress<'_>) -> io::Result<(Mirror, bool)> {
+    /// A copy that an ended grant has left, or a new one.
+    fn obtain(&self, secrets: &Arc<Secrets>, progress: Progress<'_>) -> io::Result<Mirror> {
         if let Some(mut copy) = self.spares.take(&self.workspace, |copy| copy.suits(secrets, self.in_place))
             && copy.find_silent_edits().is_ok()
         {
-            return Ok((copy, false));
+            return Ok(copy);
         }
         let mut copy = Mirror::new(&self.workspace, secrets, &self.scratch, self.in_place)?;
         let size = room::Size::of(&self.workspace.root);
@@ -149,7 +149,7 @@ impl CopyView {
         })?;
         copy.fill(secrets, &mut |done| progress(done.min(size.files), size.files))?;
         copy.files = size.files;
-        Ok((copy, true))
+        Ok(copy)
     }
 }
 
@@ -207,9 +207,9 @@ impl View for CopyView {
         if !lock(&self.state).idle.is_empty() {
             return Ok(false);
         }
-        let (copy, is_new) = self.obtain(secrets, progress)?;
+        let copy = self.obtain(secrets, progress)?;
         lock(&self.state).idle.push(copy);
-        Ok(is_new)
+        Ok(true)
     }
 
     fn open(

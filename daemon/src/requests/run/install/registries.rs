@@ -36,10 +36,9 @@ pub fn ask(
     );
     let (mut printed, stdio) = baseline::quiet_streams().cannot("make a pipe")?;
     let (entry, no_network) = (grant.entry(portero_ledger::Kind::Request), Default::default());
-    let mut session = context
-        .view(tier, false)
-        .open(&context.snapshot, &context.snapshot.secrets)
-        .cannot("make the view")?;
+    let view = context.view(tier, false);
+    context.stock_view(&*view, client)?;
+    let mut session = view.open(&context.snapshot, &context.snapshot.secrets).cannot("make the view")?;
     start::note_losses(context, &mut *session, false);
     let launch = Launch {
         needs: context.needs(),
