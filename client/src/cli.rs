@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{audit, copy, daemon, doctor, manual, parent, policy};
+use crate::commands::{audit, copy, daemon, diff, doctor, manual, parent, policy, report, review};
 use crate::failure::Failure;
 use crate::runtimes::{hook, init};
 use crate::{mcp, shim};
@@ -20,7 +20,8 @@ struct Cli {
     command: Command,
 }
 
-const AFTER_HELP: &str = "As a shell: portero -c SCRIPT, with the token in PORTERO_GRANT.
+const AFTER_HELP: &str = "For a command's flags: portero help COMMAND.
+As a shell: portero -c SCRIPT, with the token in PORTERO_GRANT.
 
 Exit codes: the command's own; 126 denied or held; 124 timed out; 125 the gate failed; 2 wrong usage.";
 
@@ -45,7 +46,7 @@ enum Command {
     /// List grants, and what waits for a decision
     Status(parent::QueryArgs),
     /// Show what a grant or a request has landed, or what a held request would
-    Diff(parent::DiffArgs),
+    Diff(diff::Args),
     /// Land a held request's changes, or apply the amendment that a denied one asks for
     Approve(parent::Decision),
     /// Say no to a held or denied request
@@ -62,6 +63,10 @@ enum Command {
     Handoff(parent::HandoffArgs),
     /// Show that a worker's checks pass in the workspace, and fail without its code; exit 0 only if so
     Prove(parent::QueryArgs),
+    /// Decide what waits, one request after the other, at a terminal
+    Review(review::Args),
+    /// Write one HTML page of what the agents did, and what needs your attention
+    Report(report::Args),
     /// List requests from the ledger, chart them, or verify its chain
     Audit(audit::Args),
     /// Put a runtime's subagents behind the gate
@@ -78,8 +83,34 @@ enum Command {
     Manual(manual::Args),
 }
 
+/// The commands, by who uses them.
+const GROUPS: [(&str, &str); 5] = [
+    ("For you, to set up", "init doctor daemon manual"),
+    ("For you, to see what happened and to set rules", "report review audit policy explain"),
+    ("For the parent agent, or you", "grant status diff approve decline amend undo prove cp close"),
+    ("For a subagent", "run read grep glob revert handoff"),
+    ("For an agent runtime", "hook mcp"),
+];
+
+/// Clap has one heading for all subcommands, so their list is laid out here.
+fn with_grouped_help(cli: clap::Command) -> clap::Command {
+    let (heading, literal) = (cli.get_styles().get_header(), cli.get_styles().get_literal());
+    let mut template = String::from("{about-with-newline}\n{usage-heading} {usage}\n\n");
+    for (title, names) in GROUPS {
+        template += &format!("{heading}{title}:{heading:#}\n");
+        for command in names.split(' ').filter_map(|name| cli.find_subcommand(name)) {
+            let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+            template += &format!("  {literal}{:8}{literal:#} {about}\n", command.get_name());
+        }
+        template += "\n";
+    }
+    template += &format!("{heading}Options:{heading:#}\n{{options}}{{after-help}}");
+    cli.help_template(template)
+}
+
 pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
-    match Cli::parse_from(args).command {
+    let matches = with_grouped_help(Cli::command()).get_matches_from(args);
+    match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Grant(args) => parent::grant(args),
         Command::Run(args) => shim::run(args),
         Command::Read(args) => shim::tools::read(args).print(),
@@ -89,7 +120,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Explain(args) => shim::tools::explain(args),
         Command::Mcp(args) => mcp::run(args),
         Command::Status(args) => parent::status(args),
-        Command::Diff(args) => parent::diff(args),
+        Command::Diff(args) => diff::run(args),
         Command::Approve(args) => parent::approve(args),
         Command::Decline(args) => parent::decline(args),
         Command::Amend(args) => parent::amend(args),
@@ -98,6 +129,8 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Close(args) => parent::close(args),
         Command::Handoff(args) => parent::handoff(args),
         Command::Prove(args) => parent::prove(args),
+        Command::Review(args) => review::run(&args),
+        Command::Report(args) => report::run(&args),
         Command::Audit(args) => audit::run(args),
         Command::Init(args) => init::run(args, doctor::describe_tier),
         Command::Hook(args) => hook::run(args),
@@ -105,5 +138,20 @@ pub fn run(args: Vec<OsString>) -> Result<u8, Failure> {
         Command::Policy(args) => policy::run(args),
         Command::Daemon(args) => daemon::run(args),
         Command::Manual(args) => manual::run(args, Cli::command()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_command_is_in_one_group_of_the_help() {
+        let mut grouped = Vec::from_iter(GROUPS.iter().flat_map(|(_, names)| names.split(' ')));
+        let cli = Cli::command();
+        let mut all = Vec::from_iter(cli.get_subcommands().map(clap::Command::get_name));
+        grouped.sort_unstable();
+        all.sort_unstable();
+        assert_eq!(grouped, all);
     }
 }

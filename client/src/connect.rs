@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use portero_protocol::{Caller, Connection, Done, Envelope, Home, Reply, Request, Socket, WireError};
+use serde::de::DeserializeOwned;
 
 use crate::failure::Failure;
 use crate::output::say;
@@ -28,7 +29,15 @@ pub fn ask(caller: Caller, request: Request) -> Result<Done, Failure> {
     exchange(Socket::Control, &Envelope::new(caller, request), &[], |connection| connection.receive())
 }
 
-/// The same, for a caller that must answer in time whatever the daemon does.
+/// The data of the answer. Its notes go to stderr.
+pub fn query<T: DeserializeOwned>(request: Request) -> Result<T, Failure> {
+    let done = ask(Caller::default(), request)?;
+    done.notes.iter().for_each(|note| say(note));
+    serde_json::from_value(done.data)
+        .map_err(|error| Failure::gate(format!("the daemon's answer is garbled: {error}")))
+}
+
+/// Like [`ask`], for a caller that must answer in time whatever the daemon does.
 pub fn ask_within(patience: Duration, caller: Caller, request: Request) -> Result<Done, Failure> {
     let late = || Failure::gate(format!("timed out: the daemon gave no answer in {} s", patience.as_secs()));
     let envelope = Envelope::new(caller, request);

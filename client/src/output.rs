@@ -1,14 +1,16 @@
 //! Writes to stdout and stderr without panicking.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
+use portero_ledger::inert_json;
+use portero_policy::visible_lines;
 use portero_protocol::Done;
 
 use crate::failure::Failure;
 
 /// Writes to stderr.
 pub fn say(message: &str) {
-    let _ = io::stderr().write_all(attributed(message).as_bytes());
+    let _ = io::stderr().write_all(visible_lines(&attributed(message)).as_bytes());
 }
 
 /// Lines that are not indented get the program's name.
@@ -30,7 +32,19 @@ pub fn print(text: &str) -> Result<(), Failure> {
 
 /// Prints an answer, and gives the exit code that goes with it.
 pub fn show(done: Done, json: bool) -> Result<u8, Failure> {
-    print(&if json { format!("{}\n", done.data) } else { done.text })?;
+    print(&match json {
+        true => format!("{}\n", inert_json(&done.data.to_string())),
+        false if io::stdout().is_terminal() => visible_lines(&done.text),
+        false => done.text,
+    })?;
     done.notes.iter().for_each(|note| say(note));
     Ok(done.exit)
+}
+
+/// `text`, cut to `width` characters.
+pub fn shorten(text: &str, width: usize) -> String {
+    match text.char_indices().nth(width - 1) {
+        Some((at, last)) if at + last.len_utf8() < text.len() => format!("{}…", &text[..at]),
+        _ => text.to_owned(),
+    }
 }

@@ -22,6 +22,14 @@ pub fn excerpt(text: &str) -> String {
     }
 }
 
+/// The start of `text`, and a line that says how much is missing.
+pub fn bounded(text: &str, bytes: usize) -> String {
+    match text.split_at(text.floor_char_boundary(bytes)) {
+        (whole, "") => whole.into(),
+        (start, rest) => format!("{start}\n({} more bytes are left out)\n", rest.len()),
+    }
+}
+
 pub const OUTSIDE_EFFECTS: &str = "it connected to the network: effects outside the workspace remain";
 
 /// What a request that did not land left behind, given the sentences for whatever could not be taken back.

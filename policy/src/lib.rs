@@ -26,10 +26,11 @@ mod surface;
 pub use authority::Authority;
 pub use glob::{Wildcard, expand_braces};
 pub use judge::{
-    CheckSite, Install, Judged, Judgement, Next, Place, Refusal, general_role, judge, steps_of, validate,
+    CheckSite, Install, Judged, Judgement, Next, Place, Refusal, general_role, is_safe_to_allow, judge,
+    main_program, steps_of, validate,
 };
 pub use outcome::{Change, ChangeKind, Tier, Verdict};
-pub use path::{RelPath, acts_on_terminal, decode, encode, visible};
+pub use path::{RelPath, acts_on_terminal, decode, encode, visible, visible_lines};
 pub use policy::Policy;
 pub use relocations::RELOCATIONS;
 pub use role::{GENERAL, HandoffKind, READER, Role, Runs, UnknownRole, Writes};

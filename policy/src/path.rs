@@ -156,6 +156,16 @@ pub fn visible(text: &str) -> String {
     shown
 }
 
+/// The same for text of several lines, whose line ends and tabs stay.
+pub fn visible_lines(text: &str) -> String {
+    let (mut shown, mut chars) = (String::with_capacity(text.len()), text.chars().peekable());
+    while let Some(c) = chars.next() {
+        let is_layout = c == '\n' || c == '\t' || c == '\r' && chars.peek() == Some(&'\n');
+        if acts_on_terminal(c) && !is_layout { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

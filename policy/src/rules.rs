@@ -13,6 +13,8 @@ use crate::pattern::Pattern;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Decision {
+    /// It is judged as if the rule were not there, and the ledger records the match.
+    Warn,
     /// It may run.
     Allow,
     /// It runs only if a grant names it.

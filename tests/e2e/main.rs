@@ -13,6 +13,7 @@ mod delegation;
 mod delegation_example;
 mod deletions;
 mod devices;
+mod diffs;
 mod doctor;
 mod dotenv;
 mod evidence;
@@ -41,7 +42,9 @@ mod ports;
 mod private;
 mod prove;
 mod readme;
+mod report;
 mod revert;
+mod review;
 mod secret_places;
 mod secrets;
 mod shim;
@@ -52,6 +55,7 @@ mod tools;
 mod trees;
 mod unconfigured;
 mod views;
+mod warn;
 
 use portero_tests::Fixture;
 

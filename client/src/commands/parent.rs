@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use portero_protocol::{Caller, Envelope, Request, Socket, is_token, text_of};
+use portero_protocol::{Caller, Done, Envelope, Request, Socket, is_token, text_of};
 
 use crate::connect;
 use crate::failure::Failure;
@@ -28,8 +28,12 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn send(self, request: impl FnOnce(Option<String>) -> Request) -> Result<Done, Failure> {
+        connect::ask(self.workspace.caller()?, request(self.grant.or_else(ambient_token)))
+    }
+
     fn ask(self, json: bool, request: impl FnOnce(Option<String>) -> Request) -> Result<u8, Failure> {
-        show(connect::ask(self.workspace.caller()?, request(self.grant.or_else(ambient_token)))?, json)
+        show(self.send(request)?, json)
     }
 }
 
@@ -39,14 +43,6 @@ pub struct QueryArgs {
     target: Target,
     #[arg(long)]
     json: bool,
-}
-
-#[derive(clap::Args)]
-pub struct DiffArgs {
-    /// A request that is held or has landed, such as r-41
-    id: Option<String>,
-    #[command(flatten)]
-    target: Target,
 }
 
 #[derive(clap::Args)]
@@ -144,10 +140,6 @@ pub fn status(args: QueryArgs) -> Result<u8, Failure> {
 
 pub fn prove(args: QueryArgs) -> Result<u8, Failure> {
     args.target.ask(args.json, |grant| Request::Prove { grant })
-}
-
-pub fn diff(args: DiffArgs) -> Result<u8, Failure> {
-    args.target.ask(false, |grant| Request::Diff { grant, request: args.id })
 }
 
 pub fn approve(args: Decision) -> Result<u8, Failure> {

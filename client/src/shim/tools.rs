@@ -1,7 +1,11 @@
 //! The requests that run no command: `read`, `grep`, `glob` and `explain`.
 
 use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::thread;
 
+use portero_policy::visible_lines;
 use portero_protocol::{Envelope, Request, Search, Tool, text_of};
 
 use super::{CommandArgs, socket_for};
@@ -100,11 +104,33 @@ impl ToolUse {
         let (caller, grant) = access.resolve()?;
         let socket = socket_for(&grant);
         let envelope = Envelope::new(caller, Request::Tool { grant, tool });
-        show(
-            connect::exchange(socket, &envelope, &[rustix::stdio::stdout()], |daemon| daemon.receive())?,
-            false,
-        )
+        let ask = |output: BorrowedFd<'_>| {
+            connect::exchange(socket, &envelope, &[output], |daemon| daemon.receive())
+        };
+        if !io::stdout().is_terminal() {
+            return show(ask(rustix::stdio::stdout())?, false);
+        }
+        let (reader, writer) =
+            io::pipe().map_err(|error| Failure::gate(format!("cannot make a pipe: {error}")))?;
+        let done = thread::scope(|scope| {
+            scope.spawn(|| copy_to_terminal(reader));
+            let done = ask(writer.as_fd());
+            drop(writer);
+            done
+        });
+        show(done?, false)
     }
+}
+
+/// An agent may have written the files and their names, so nothing in them gets to act on the terminal.
+fn copy_to_terminal(from: impl Read) -> io::Result<()> {
+    const LONGEST_LINE: u64 = 1 << 20;
+    let (mut from, mut line) = (BufReader::new(from), Vec::new());
+    while from.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        io::stdout().write_all(visible_lines(&String::from_utf8_lossy(&line)).as_bytes())?;
+        line.clear();
+    }
+    io::stdout().flush()
 }
 
 pub fn explain(args: ExplainArgs) -> Result<u8, Failure> {

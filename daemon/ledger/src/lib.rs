@@ -15,8 +15,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use reader::{Line, Reader};
-pub use record::{Entry, Kind, Record, Summary, inert_json, token_id};
-pub use redact::redact;
+pub use record::{Entry, Kind, Record, Summary, bare_reason, inert_json, token_id};
+pub use redact::{REDACTED, redact};
 pub use verify::{Chain, Fault, Harm, Place, verify, verify_folder};
 pub use writer::{Ledger, has_writer};
 

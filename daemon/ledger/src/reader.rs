@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::files::Forward;
 use crate::record::{VERSION, is_torn};
-use crate::{Error, Record, Result, Summary};
+use crate::{Entry, Error, Record, Result, Summary};
 
 /// One record, as stored and in brief.
 #[derive(Clone, Debug)]
@@ -20,6 +20,11 @@ pub struct Line {
 impl Line {
     /// The whole record; `None` if a field that the summary skips is malformed.
     pub fn record(&self) -> Option<Record> {
+        serde_json::from_str(&self.json).ok()
+    }
+
+    /// Its entry alone, which is cheaper to parse.
+    pub fn entry(&self) -> Option<Entry> {
         serde_json::from_str(&self.json).ok()
     }
 }

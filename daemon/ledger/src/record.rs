@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 
 use jiff::Timestamp;
 use portero_policy::{Authority, Change, RelPath, Tier, Verdict, acts_on_terminal};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -37,6 +38,8 @@ pub enum Kind {
     Job,
     /// The verdict of `prove`.
     Proof,
+    /// The verdict on a handoff. Its text is not in the ledger.
+    Handoff,
     Recovery,
     /// Old files are about to be removed; `detail.through` is their last record.
     Retention,
@@ -67,12 +70,16 @@ pub struct Entry {
     pub changes: Vec<Change>,
     pub private: Vec<RelPath>,
     pub reason: Option<String>,
+    /// The `warn` rules that the command matched.
+    pub warned: Vec<String>,
     /// `None` for the shell.
     pub tool: Option<String>,
     /// The grant's id, never its token.
     pub grant: Option<String>,
     /// The grant's name.
     pub name: Option<String>,
+    /// What its runtime calls the grant's subagent.
+    pub agent_type: Option<String>,
     pub workspace: Option<String>,
     pub cwd: Option<String>,
     pub authority: Option<Authority>,
@@ -124,7 +131,31 @@ pub struct Summary {
     pub command: Option<String>,
     pub grant: Option<String>,
     pub name: Option<String>,
+    pub agent_type: Option<String>,
     pub workspace: Option<String>,
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub warned: Vec<String>,
+    #[serde(default)]
+    changes: Vec<IgnoredAny>,
+    authority: Option<IgnoredAny>,
+    detail: Option<IgnoredAny>,
+}
+
+impl Summary {
+    pub fn bare_reason(&self) -> Option<&str> {
+        Some(bare_reason(self.reason.as_deref()?, self.command.as_deref().unwrap_or_default()))
+    }
+
+    /// Whether the whole record has changes or details.
+    pub fn has_more(&self) -> bool {
+        !self.changes.is_empty() || self.detail.is_some()
+    }
+
+    /// Whether it is a request under a grant that lasts for one command.
+    pub fn is_of_passing_grant(&self) -> bool {
+        matches!(self.event, Kind::Start | Kind::Request) && self.authority.is_some()
+    }
 }
 
 /// A record's place in its chain.
@@ -185,6 +216,12 @@ impl Link {
 }
 
 impl Entry {
+    /// The start of a record of something that belongs to this request.
+    pub fn related(&self, event: Kind) -> Self {
+        let Self { id, grant, name, agent_type, role, workspace, policy, tier, .. } = self.clone();
+        Self { event, id, grant, name, agent_type, role, workspace, policy, tier, ..Self::default() }
+    }
+
     /// The fields to store: redacted, and without the empty ones.
     pub(crate) fn fields(&self) -> Map<String, Value> {
         let Value::Object(mut fields) = json!(self) else { unreachable!("a struct is an object") };
@@ -238,6 +275,12 @@ fn redact_strings(value: &mut Value) {
     }
 }
 
+/// A refusal's reason starts by quoting what was refused. That adds nothing beside a `command` which is just that.
+pub fn bare_reason<'r>(reason: &'r str, command: &str) -> &'r str {
+    let bare = || reason.strip_prefix('`')?.strip_prefix(command)?.strip_prefix("`: ");
+    bare().unwrap_or(reason)
+}
+
 /// What a grant's record holds, as `detail.token_id`, so that the token's holder can find it.
 pub fn token_id(token: &str) -> String {
     blake3::hash(token.as_bytes()).to_hex()[..16].to_owned()
@@ -269,5 +312,5 @@ pub fn inert_json(json: &str) -> Cow<'_, str> {
 ///
 /// Whole JSON is not: it is judged as any other line, or an edit could pass for a crash.
 pub(crate) fn is_torn(line: &[u8]) -> bool {
-    serde_json::from_slice::<serde::de::IgnoredAny>(line).is_err()
+    serde_json::from_slice::<IgnoredAny>(line).is_err()
 }

@@ -43,6 +43,18 @@ pub struct Fault {
     pub place: Place,
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let harm = match self.harm {
+            Harm::Edited => "was edited",
+            Harm::Removed => "was removed",
+            Harm::Reordered => "was reordered",
+            Harm::Inserted => "has a line inserted before it",
+        };
+        write!(f, "record {} {harm}, at {}", self.seq, self.place)
+    }
+}
+
 /// What [`verify`] found in one ledger.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

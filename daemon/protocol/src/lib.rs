@@ -9,11 +9,11 @@ mod wire;
 
 pub use home::{Home, Socket, project_around, short_address};
 pub use reply::{
-    Confines, DaemonStatus, DeniedStatus, Done, ErrorKind, GrantStatus, HeldStatus, Inspection, JobStatus,
-    Reply, Report, Status,
+    Confines, DaemonStatus, Done, ErrorKind, GrantStatus, Inspection, JobStatus, Reply, Report, Status,
+    Story, Waiting, ago,
 };
 pub use request::{
-    Access, Caller, Command, Envelope, GrantSpec, Mode, Request, Run, Tool, is_token, text_of,
+    Access, Caller, Command, DiffForm, Envelope, GrantSpec, Mode, Request, Run, Tool, is_token, text_of,
 };
 pub use search::Search;
 pub use wire::{Connection, MAX_MESSAGE, WireError};

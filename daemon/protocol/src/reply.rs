@@ -1,6 +1,8 @@
 //! What the daemon sends: any number of notices, then one final reply.
 
+use jiff::Timestamp;
 use portero_policy::delegation::evidence::{Comparison, Sameness};
+use portero_policy::delegation::history::Handoff;
 use portero_policy::{Authority, Change, RelPath, Tier, Verdict};
 use serde::{Deserialize, Serialize};
 
@@ -137,26 +139,53 @@ pub struct DaemonStatus {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub grants: Vec<GrantStatus>,
-    pub held: Vec<HeldStatus>,
+    pub held: Vec<Waiting>,
     #[serde(default)]
-    pub denied: Vec<DeniedStatus>,
+    pub denied: Vec<Waiting>,
 }
 
-/// A refusal whose amendment waits for the parent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DeniedStatus {
+/// A request that waits for the parent: a held one, or a denied one that offers an amendment.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
     pub id: String,
     pub grant: String,
+    pub time: Option<Timestamp>,
     pub command: String,
     pub rule: String,
-    /// The amendment, as the flags of `amend`.
+    pub reason: String,
+    /// What an approval would land.
+    pub changes: Vec<Change>,
+    /// The amendment, as the flags of `amend`. A held request has none.
     pub offer: Vec<String>,
+    /// If not, it can only be declined.
+    pub can_approve: bool,
+}
+
+/// Who had a grant, what they were asked and what they answered, without secret values.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Story {
+    pub name: Option<String>,
+    pub agent_type: Option<String>,
+    pub role: String,
+    pub state: String,
+    pub workspace: String,
+    pub checks: Vec<String>,
+    pub task: Option<String>,
+    pub handoff: Option<Handoff>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GrantStatus {
     pub id: String,
     pub name: Option<String>,
+    pub agent_type: Option<String>,
+    pub opened: Option<Timestamp>,
+    /// When it last made a request.
+    pub active: Option<Timestamp>,
+    pub task: Option<String>,
+    pub handoff: Option<Handoff>,
     /// `open`, `ended` (its subagent stopped) or `closed` (it is kept for what it holds).
     pub state: String,
     pub workspace: String,
@@ -182,15 +211,6 @@ pub struct JobStatus {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct HeldStatus {
-    pub id: String,
-    pub grant: String,
-    pub command: String,
-    pub rule: String,
-    pub changes: Vec<Change>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Inspection {
     pub workspace: String,
     /// How many files are hidden from commands.
@@ -199,4 +219,14 @@ pub struct Inspection {
     pub tracked_secrets: Vec<RelPath>,
     /// False if the watches ran out, so that every request scans the tree.
     pub watched: bool,
+}
+
+/// How long ago, for a person. An age needs no time zone, which the daemon and its client may not share.
+pub fn ago(time: Timestamp) -> String {
+    match Timestamp::now().duration_since(time).as_mins() {
+        ..1 => "just now".into(),
+        minutes @ ..60 => format!("{minutes} min ago"),
+        minutes @ ..2880 => format!("{} h {} min ago", minutes / 60, minutes % 60),
+        minutes => format!("{} days ago", minutes / 1440),
+    }
 }

@@ -129,6 +129,17 @@ pub enum Request {
     Diff {
         grant: Option<String>,
         request: Option<String>,
+        #[serde(default)]
+        form: DiffForm,
+    },
+    /// What waits for a decision in any workspace, but for the requests with these ids.
+    Waiting {
+        #[serde(default)]
+        except: Vec<String>,
+    },
+    /// `grant` is an id.
+    Story {
+        grant: String,
     },
     /// `request` names the one landing, approval or undo to take back.
     Undo {
@@ -198,6 +209,17 @@ pub struct GrantSpec {
 pub enum Command {
     Script(String),
     Argv(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DiffForm {
+    #[default]
+    Whole,
+    /// A line for each file.
+    Stat,
+    /// Only its start, and without secret values.
+    Excerpt,
 }
 
 /// Which tree a verifier's probe runs on.

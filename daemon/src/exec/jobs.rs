@@ -77,19 +77,7 @@ impl Jobs {
         ledger: &Arc<Ledger>,
     ) -> io::Result<PathBuf> {
         let Leftover { running, mut surroundings } = leftover;
-        let Entry { id, command, grant, name, role, workspace, policy, tier, .. } = request;
-        let about = Entry {
-            event: Kind::Job,
-            id,
-            command,
-            grant,
-            name,
-            role,
-            workspace,
-            policy,
-            tier,
-            ..Entry::default()
-        };
+        let about = Entry { command: request.command.clone(), ..request.related(Kind::Job) };
         let name = format!("portero-{}.log", about.id.as_deref().unwrap_or_default());
         let job = Arc::new(Job {
             about,

@@ -181,6 +181,7 @@ impl Grant {
             event,
             grant: Some(self.id.to_string()),
             name: compiled.record.name.clone(),
+            agent_type: compiled.record.agent_type.clone(),
             role: Some(compiled.authority().role.clone()),
             workspace: Some(self.workspace.root.to_string_lossy().into()),
             authority: (compiled.record.state == GrantState::Once).then(|| compiled.authority().clone()),

@@ -168,7 +168,7 @@ pub(super) fn screen(
 }
 
 /// Whether finding `value` in another variable means anything. A word or a path may be there by chance.
-fn is_telling(value: &[u8]) -> bool {
+pub fn is_telling(value: &[u8]) -> bool {
     value.len() >= SHORTEST_TELLING
         && !value.starts_with(b"/")
         && (value.len() >= 2 * SHORTEST_TELLING || !value.iter().all(u8::is_ascii_alphabetic))

@@ -11,7 +11,7 @@ mod skills;
 mod tests;
 mod toolchains;
 
-pub use environment::{add_git_settings, environment};
+pub use environment::{add_git_settings, environment, is_telling};
 pub use exposure::{KERNEL_FOLDERS, credential_files, exposure};
 pub use linked::linked_dirs;
 pub use opened::opened_dirs;

@@ -74,6 +74,7 @@ impl Bench {
             id: store.next_grant().unwrap(),
             token_hash: String::new(),
             agent_token_hash: None,
+            agent_type: None,
             name: None,
             state: GrantState::Once,
             workspace: encode(path.as_os_str()),

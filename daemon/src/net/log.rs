@@ -57,19 +57,7 @@ struct Seen {
 
 impl ConnectionLog {
     pub fn new(ledger: Arc<Ledger>, request: &Entry) -> Self {
-        let Entry { id, grant, name, role, workspace, policy, tier, .. } = request.clone();
-        let about = Entry {
-            event: Kind::Connection,
-            id,
-            grant,
-            name,
-            role,
-            workspace,
-            policy,
-            tier,
-            ..Entry::default()
-        };
-        Self { ledger, about, seen: Mutex::default() }
+        Self { ledger, about: request.related(Kind::Connection), seen: Mutex::default() }
     }
 
     /// Must succeed before any byte is passed on.

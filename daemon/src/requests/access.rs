@@ -81,7 +81,7 @@ impl RequestContext<'_> {
                 return Err(Denial::blocked("workspace", what));
             }
             let what = format!("{} is outside the workspace", shown(path));
-            return Err(Denial { rule: "workspace".into(), what, next: Next::AskParent });
+            return Err(Denial::new("workspace", what, Next::AskParent));
         };
         // A symlink may give a harmless file a protected name.
         let by_name = RelPath::within(self.root(), &named).filter(|named| *named != inside);

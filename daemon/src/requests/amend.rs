@@ -11,7 +11,7 @@ use portero_tree::{clock, lock};
 
 use super::context::RequestContext;
 use super::grant::{read_spec, refuse_overlap, vet, vet_spec};
-use super::private;
+use super::{private, story};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::grant::{CompiledGrant, Grant};
@@ -103,7 +103,11 @@ pub fn widen(gate: &Gate, grant: &Grant, more: &Authority, name: Option<String>,
     }
     record.authority.widen(more.clone());
     vet(gate, &*gate.policy(Some(&grant.workspace.root), &mut Vec::new())?, &record.authority)?;
-    gate.record(Entry { authority: Some(more.clone()), ..entry })?;
+    let (mut recorded, secrets) = (more.clone(), story::secrets_of(gate, grant));
+    for command in recorded.allow.iter_mut().chain(&mut recorded.checks).chain(&mut recorded.known_failures) {
+        *command = secrets.conceal(command);
+    }
+    gate.record(Entry { authority: Some(recorded), ..entry })?;
     grant.update(|record| {
         record.authority.widen(more.clone());
         record.name = name.or(record.name.take());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use portero_ledger::{Entry, Kind};
+use portero_ledger::{Entry, Kind, bare_reason};
 use portero_policy::delegation::corrections;
 use portero_policy::delegation::history::{self, Event, Revision};
 use portero_policy::{HandoffKind, Judgement, Place, Policy, RelPath, Role, Tier, Verdict, judge};
@@ -42,6 +42,8 @@ pub struct RequestContext<'g> {
     pub busy: Option<crate::tally::Counted>,
     /// For the caller's stderr.
     pub notes: Vec<String>,
+    /// The `warn` rules that its command matched, for the ledger alone.
+    pub warned: Vec<String>,
     /// Commands that have ended, whose views are unmounted only after the reply.
     pub remains: Vec<portero_sandbox::Running>,
 }
@@ -104,6 +106,7 @@ impl<'g> RequestContext<'g> {
             role,
             snapshot,
             notes,
+            warned: Vec::new(),
             remains: Vec::new(),
         })
     }
@@ -301,6 +304,10 @@ impl RequestContext<'_> {
         }
     }
 
+    pub fn conceal(&self, text: &str) -> String {
+        self.snapshot.secrets.conceal(text)
+    }
+
     /// The ledger's record of a request. `tool` is `None` for the shell.
     pub fn entry(&self, report: &Report, tool: Option<&str>) -> Entry {
         Entry {
@@ -309,10 +316,11 @@ impl RequestContext<'_> {
             exit_code: report.exit_code,
             rule: report.rule.clone(),
             tier: report.tier,
-            command: Some(report.command.clone()),
+            command: Some(self.conceal(&report.command)),
             changes: report.changes.clone(),
             private: report.private.clone(),
-            reason: report.reason.clone(),
+            reason: report.reason.as_deref().map(|reason| self.conceal(reason)),
+            warned: self.warned.clone(),
             tool: tool.map(Into::into),
             cwd: Some(self.cwd.to_string_lossy().into()),
             policy: Some(self.policy.hash().into()),
@@ -334,11 +342,22 @@ impl RequestContext<'_> {
             verdict: Verdict::Denied,
             rule,
             needs_decision,
+            reason: offer.is_some().then(|| bare_reason(&denial.what, command).into()),
             offer,
             ..self.begin(command)?.1
         };
         let report = Report { reason: Some(denial.what.clone()), ..self.report(&facts) };
-        self.gate.record(self.entry(&report, tool))?;
+        let mut entry = self.entry(&report, tool);
+        let program = denial.program.as_deref().map(|program| self.conceal(program));
+        entry.detail.extend(program.map(|program| ("program".into(), program.into())));
+        let patterns = denial
+            .offer()
+            .into_iter()
+            .flat_map(|offer| &offer.allow)
+            .map(|one| self.conceal(one))
+            .collect::<Vec<_>>();
+        entry.detail.extend((!patterns.is_empty()).then(|| ("wanted".into(), patterns.into())));
+        self.gate.record(entry)?;
         notice::tell_of_reader(self.gate, &self.grant, &self.policy, &facts);
         self.grant.remember(&Event::Request(facts))?;
         self.notes.push(denial.teach(Some(&report.id), self));

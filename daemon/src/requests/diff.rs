@@ -3,18 +3,29 @@
 use std::sync::Arc;
 
 use portero_policy::{RelPath, SecretName};
-use portero_protocol::{Caller, Done};
+use portero_protocol::{Caller, DiffForm, Done};
 use portero_store::RequestId;
 use portero_tree::{PathChange, Root};
 
 use super::context::RequestContext;
 use super::{edits, target, undo};
-use crate::changes::diff::{Sources, render};
+use crate::changes::diff::{self, FileDiff, Sources};
 use crate::error::{Context, Result};
 use crate::gate::Gate;
 use crate::grant::Grant;
+use crate::words::bounded;
+use crate::workspace::Secrets;
 
-pub fn diff(gate: &Gate, wanted: Option<&str>, request: Option<&str>, caller: &Caller) -> Result<Done> {
+/// The size of [`DiffForm::Excerpt`].
+const EXCERPT_BYTES: usize = 48 << 10;
+
+pub fn diff(
+    gate: &Gate,
+    wanted: Option<&str>,
+    request: Option<&str>,
+    form: DiffForm,
+    caller: &Caller,
+) -> Result<Done> {
     if let Some(id) = request.into_iter().chain(wanted).find_map(RequestId::parse) {
         let (grant, changes) = match gate.store.hold(id).cannot("read the held changes")? {
             Some(hold) => (hold.grant, hold.changes),
@@ -22,11 +33,14 @@ pub fn diff(gate: &Gate, wanted: Option<&str>, request: Option<&str>, caller: &C
                 undo::find(gate, &id.to_string()).map(|operation| (operation.grant, operation.changes))?
             }
         };
-        return Ok(Done::text(show(gate, &*gate.grants.stored(grant)?, &changes, None)?));
+        return Ok(Done::text(show(gate, &*gate.grants.stored(grant)?, &changes, None, form)?));
     }
     let (grants, mut done) = (target::shown(gate, request.or(wanted), caller)?, Done::default());
     for grant in &grants {
-        match of_grant(gate, grant) {
+        match of_grant(gate, grant, form) {
+            Ok(text) if form == DiffForm::Stat && grants.len() > 1 && !text.is_empty() => {
+                done.text += &format!("{}\n{text}", grant.id);
+            }
             Ok(text) => done.text += &text,
             // One grant's trouble does not hide the others.
             Err(error) if grants.len() > 1 => {
@@ -39,24 +53,25 @@ pub fn diff(gate: &Gate, wanted: Option<&str>, request: Option<&str>, caller: &C
     Ok(done)
 }
 
-fn of_grant(gate: &Gate, grant: &Arc<Grant>) -> Result<String> {
+fn of_grant(gate: &Gate, grant: &Arc<Grant>, form: DiffForm) -> Result<String> {
     edits::settle_finished(gate, grant)?;
     let Some(view) = grant.resources.used_view().filter(|view| !view.edits().is_empty()) else {
-        return show(gate, grant, grant.edits()?.values().flatten(), None);
+        return show(gate, grant, &Vec::from_iter(grant.edits()?.into_values().flatten()), None, form);
     };
     let context = RequestContext::for_parent(gate, grant.clone(), Vec::new())?;
     let private = view.private(&context.snapshot).cannot("read the copy")?;
     let copy =
         private.as_ref().map(|private| Root::open(&private.dir)).transpose().cannot("read the copy")?;
-    show(gate, grant, &view.edits(), copy.as_ref())
+    show(gate, grant, &view.edits(), copy.as_ref(), form)
 }
 
 /// Works from the store alone if the workspace is gone.
-fn show<'c>(
+fn show(
     gate: &Gate,
     grant: &Grant,
-    changes: impl IntoIterator<Item = &'c PathChange>,
+    changes: &[PathChange],
     copy: Option<&Root>,
+    form: DiffForm,
 ) -> Result<String> {
     let policy = gate.policy(Some(&grant.workspace.root), &mut Vec::new())?;
     let snapshot = grant.workspace.refresh(&policy, &grant.compiled().git).ok();
@@ -65,5 +80,25 @@ fn show<'c>(
         (_, SecretName::Yes) | (None, SecretName::ByContent) => true,
         (snapshot, _) => snapshot.as_ref().is_some_and(|snapshot| snapshot.secrets.hides(path)),
     };
-    Ok(render(changes, &Sources { store: &gate.store, trees }, is_secret))
+    let sources = Sources { store: &gate.store, trees, is_secret: &is_secret };
+    let files = diff::files(changes, &sources);
+    Ok(match form {
+        DiffForm::Whole => files.map(|file| file.text).collect(),
+        DiffForm::Stat => diff::stat(files),
+        DiffForm::Excerpt => {
+            excerpt(files, &snapshot.as_ref().map(|snapshot| snapshot.secrets.clone()).unwrap_or_default())
+        }
+    })
+}
+
+/// No one file may take all the room.
+fn excerpt(files: impl Iterator<Item = FileDiff>, secrets: &Secrets) -> String {
+    let mut text = String::new();
+    for file in files {
+        if text.len() >= EXCERPT_BYTES {
+            return text + "(further files are left out: `portero diff` shows all)\n";
+        }
+        text += &bounded(&secrets.conceal(&file.text), EXCERPT_BYTES / 3);
+    }
+    text
 }

@@ -19,6 +19,9 @@ pub fn explain(context: &mut RequestContext<'_>, text: &str) -> Done {
             command.rule
         ));
     }
+    for rule in &judgement.warned {
+        lines.push(format!("warn      the ledger would note that it matches the rule {}\n", visible(rule)));
+    }
     let commands = json!(judgement.commands);
     let denial = judgement.refusal.map(Denial::from);
     lines.push(match &denial {
@@ -32,6 +35,7 @@ pub fn explain(context: &mut RequestContext<'_>, text: &str) -> Done {
         "reason": denial.as_ref().map(|denial| &denial.what),
         "role": context.compiled.authority().role,
         "commands": commands,
+        "warned": judgement.warned,
     });
     Done {
         text: lines.concat(),

@@ -10,8 +10,8 @@ use portero_protocol::{Access, Caller, GrantSpec, text_of};
 use portero_store::{GrantRecord, GrantState};
 use portero_tree::lock;
 
-use super::close;
 use super::context::RequestContext;
+use super::{close, story};
 use crate::error::{Context, Error, Result};
 use crate::gate::Gate;
 use crate::grant::{CompiledGrant, Grant, hash_of, new_token};
@@ -41,6 +41,7 @@ pub fn admit<'g>(gate: &'g Gate, access: Access, caller: &Caller) -> Result<Requ
 
 /// Makes a grant that lasts until it is closed.
 pub fn open(gate: &Gate, spec: GrantSpec, caller: &Caller) -> Result<Opened> {
+    let task = spec.task.clone();
     let opened = draft(gate, spec, caller, GrantState::Open)?;
     close::expire_idle(gate);
     let (grant, compiled) = (&opened.grant.clone(), opened.grant.compiled());
@@ -51,6 +52,7 @@ pub fn open(gate: &Gate, spec: GrantSpec, caller: &Caller) -> Result<Opened> {
     entry.detail.insert("token_id".into(), portero_ledger::token_id(&opened.token).into());
     gate.record(entry)?;
     grant.update(|_| ())?;
+    story::keep_task(gate, grant, task.as_deref());
     gate.grants.insert(grant.clone());
     grant.serve_ports(ports).map(|()| opened)
 }
@@ -68,6 +70,7 @@ fn draft(gate: &Gate, spec: GrantSpec, caller: &Caller, state: GrantState) -> Re
         id: gate.store.next_grant().cannot("number the grant")?,
         token_hash: hash_of(&token),
         agent_token_hash: None,
+        agent_type: None,
         name,
         state,
         workspace: text_of(&root),

@@ -26,6 +26,8 @@ pub mod prove;
 pub mod revert;
 pub mod run;
 pub mod status;
+pub mod story;
 pub mod tools;
 pub mod undo;
+pub mod waiting;
 pub mod write;

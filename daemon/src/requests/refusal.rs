@@ -1,6 +1,6 @@
 //! Refusals that teach: what was refused, by which rule, that nothing changed, and what to do next.
 
-use portero_policy::{Authority, Next, Refusal, Surface, shell, visible};
+use portero_policy::{Authority, Next, Refusal, Surface, main_program, shell, visible};
 use portero_store::Hold;
 use portero_tree::{Objection, Rule};
 
@@ -18,12 +18,18 @@ pub struct Denial {
     /// One clause, safe to print.
     pub what: String,
     pub next: Next,
+    /// The program of the one command that was refused, if the judge refused it.
+    pub program: Option<String>,
 }
 
 impl Denial {
+    pub fn new(rule: &str, what: String, next: Next) -> Self {
+        Self { rule: rule.into(), what, next, program: None }
+    }
+
     /// A technical obstacle, which no decision of the parent's lifts.
     pub fn blocked(rule: &str, what: String) -> Self {
-        Self { rule: rule.into(), what, next: Next::Rephrase }
+        Self::new(rule, what, Next::Rephrase)
     }
 
     pub fn needs_decision(&self) -> bool {
@@ -62,7 +68,7 @@ impl From<Refusal> for Denial {
         } else {
             format!("`{}`: {reason}", excerpt(&refusal.command))
         };
-        Self { rule: refusal.rule, what, next: refusal.next }
+        Self { rule: refusal.rule, what, next: refusal.next, program: main_program(&refusal.command) }
     }
 }
 
@@ -98,11 +104,7 @@ impl From<Objection> for Denial {
             }
             _ => Next::AskParent,
         };
-        Self {
-            what: format!("{} {}", objection.path, objection.reason),
-            rule: objection.rule.to_string(),
-            next,
-        }
+        Self::new(&objection.rule.to_string(), format!("{} {}", objection.path, objection.reason), next)
     }
 }
 

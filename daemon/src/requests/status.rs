@@ -3,13 +3,13 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use portero_policy::delegation::history::waiting_offers;
+use jiff::Timestamp;
+use portero_policy::delegation::history::Event;
 use portero_policy::visible;
-use portero_protocol::{Caller, DeniedStatus, Done, GrantStatus, HeldStatus, JobStatus, Status};
-use portero_store::Hold;
-use portero_tree::summaries;
+use portero_protocol::{Caller, Done, GrantStatus, JobStatus, Status, Waiting, ago};
 
 use super::refusal::shown_flags;
+use super::waiting::{self, time_of};
 use super::{close, edits, target};
 use crate::changes::log;
 use crate::error::{Context, Result};
@@ -28,19 +28,21 @@ pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done
         let landed =
             landed.inspect_err(|error| notes.push(format!("{}: {error}", grant.id))).unwrap_or_default();
         let record = grant.compiled().record.clone();
-        let history = grant.history().unwrap_or_default();
-        status.denied.extend(waiting_offers(&history, &record.authority).into_iter().map(
-            |(request, offer)| DeniedStatus {
-                id: request.id.clone(),
-                grant: grant.id.to_string(),
-                command: request.command.clone(),
-                // A command that ran can only have been refused a connection.
-                rule: request.rule.clone().unwrap_or_else(|| "net".into()),
-                offer: offer.flags(),
-            },
-        ));
+        let story = gate.store.story(grant.id);
+        let story =
+            story.inspect_err(|error| notes.push(format!("{}: {error}", grant.id))).unwrap_or_default();
+        let last_request = grant.history().unwrap_or_default().iter().rev().find_map(|event| match event {
+            Event::Request(request) => Some(request.at),
+            _ => None,
+        });
+        status.denied.extend(waiting::offers(grant));
         status.grants.push(GrantStatus {
-            state: format!("{:?}", record.state).to_lowercase(),
+            agent_type: record.agent_type,
+            opened: story.opened_at.and_then(time_of),
+            active: last_request.and_then(time_of),
+            task: story.task,
+            handoff: story.handoff,
+            state: record.state.to_string(),
             workspace: grant.workspace.root.to_string_lossy().into(),
             landed: log::summaries(&landed),
             jobs: jobs(grant),
@@ -50,25 +52,9 @@ pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done
             authority: record.authority,
         });
     }
-    let holds = gate.store.hold_ids().cannot("list the held changes")?;
-    for (id, grant) in
-        holds.into_iter().filter(|(_, holder)| grants.binary_search_by_key(holder, |grant| grant.id).is_ok())
-    {
-        match gate.store.hold(id) {
-            Ok(hold) => {
-                status.held.extend(hold.map(|Hold { command, changes, objections, .. }| HeldStatus {
-                    id: id.to_string(),
-                    grant: grant.to_string(),
-                    command,
-                    rule: objections.first().map(|first| first.rule.to_string()).unwrap_or_default(),
-                    changes: summaries(&changes),
-                }))
-            }
-            Err(error) => notes.push(format!(
-                "cannot read the held request {id}, which `portero decline {id}` drops: {error}"
-            )),
-        }
-    }
+    let mut holds = gate.store.hold_ids().cannot("list the held changes")?;
+    holds.retain(|(_, holder)| grants.binary_search_by_key(holder, |grant| grant.id).is_ok());
+    status.held.extend(holds.into_iter().filter_map(|(id, _)| waiting::held(gate, id, &mut notes)));
     let (reports, dir) = gate.store.damage_reports();
     let has_damage = !reports.is_empty();
     notes.extend(reports.iter().map(|report| visible(report)));
@@ -98,6 +84,7 @@ fn describe(status: &Status) -> String {
             grant.state,
             visible(&grant.workspace)
         );
+        text += &describe_story(grant);
         let landed = grant.landed.iter().map(|change| change.path.to_string()).collect();
         let authority = &grant.authority;
         let whole =
@@ -126,22 +113,20 @@ fn describe(status: &Status) -> String {
             let ports = if ports.is_empty() { String::new() } else { format!("; port {}", list(ports)) };
             let _ = writeln!(text, "  job {id} (pid {}{ports}): {}", list(pids), excerpt(command));
         }
-        for held in status.held.iter().filter(|held| held.grant == grant.id) {
-            let paths = list(held.changes.iter().map(|change| &change.path));
-            let _ = writeln!(
-                text,
-                "  held {} (rule {}): {paths}\n    by: {}",
-                held.id,
-                held.rule,
-                excerpt(&held.command)
-            );
+        for Waiting { id, time, rule, reason, command, changes, .. } in
+            status.held.iter().filter(|one| one.grant == grant.id)
+        {
+            let paths = list(changes.iter().map(|change| &change.path));
+            let _ = writeln!(text, "  held {id} (rule {rule}): {paths}\n    by: {}", excerpt(command));
+            let _ = writeln!(text, "    why: {}{}", excerpt(reason), when(*time));
         }
-        for DeniedStatus { id, rule, command, offer, .. } in
+        for Waiting { id, time, rule, reason, command, offer, .. } in
             status.denied.iter().filter(|one| one.grant == grant.id)
         {
-            let flags = shown_flags(offer);
+            let (rule, flags) = (visible(rule), shown_flags(offer));
             let _ =
                 writeln!(text, "  denied {id} (rule {rule}): {}\n    asks for: {flags}", excerpt(command));
+            let _ = writeln!(text, "    why: {}{}", excerpt(reason), when(*time));
         }
     }
     if !status.held.is_empty() {
@@ -151,4 +136,27 @@ fn describe(status: &Status) -> String {
         text += "decide with `portero approve ID` or `portero decline ID`\n";
     }
     text
+}
+
+/// Who has the grant, since when, for what, and how that ended.
+fn describe_story(grant: &GrantStatus) -> String {
+    let gist = |text: &str| excerpt(text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default());
+    let times = [("opened", grant.opened), ("last request", grant.active)];
+    let times = list(times.iter().filter_map(|(what, time)| Some(format!("{what} {}", ago((*time)?)))));
+    let handoff = grant.handoff.as_ref().map(|handoff| match handoff.supported {
+        Some(true) => format!("supported by the record: {}", gist(&handoff.text)),
+        Some(false) => format!("NOT supported: {}", gist(&handoff.findings)),
+        None => gist(&handoff.text),
+    });
+    let lines = [
+        ("agent", grant.agent_type.as_deref().map(visible)),
+        ("task", grant.task.as_deref().map(gist)),
+        ("time", Some(times).filter(|times| !times.is_empty())),
+        ("handoff", handoff),
+    ];
+    lines.into_iter().filter_map(|(label, value)| Some(format!("  {label}: {}\n", value?))).collect()
+}
+
+fn when(time: Option<Timestamp>) -> String {
+    time.map(|time| format!(" ({})", ago(time))).unwrap_or_default()
 }

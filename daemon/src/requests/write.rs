@@ -83,7 +83,7 @@ fn target(context: &RequestContext<'_>, scope: &ReadScope, path: &Path) -> Resul
     if context.role.writes == Writes::Never {
         let what = format!("{shown} would change, and the role {role} changes nothing");
         let next = if role == READER { general_role(&context.policy) } else { Next::AskParent };
-        return Err(Denial { rule: "role".into(), what, next });
+        return Err(Denial::new("role", what, next));
     }
     let named = context.cwd.join(path);
     let content = scope.open(&named);

@@ -20,7 +20,7 @@ use crate::requests::context::RequestContext;
 use crate::requests::run::{self, RunRequest};
 use crate::requests::{
     agents, amend, approve, close, copy, diff, explain, grant, handoff, inspect, prove, revert, status,
-    target, tools, undo, write,
+    story, target, tools, undo, waiting, write,
 };
 use crate::tally::Tally;
 
@@ -85,6 +85,7 @@ impl Server {
         if let Ok(mut context) = RequestContext::under(opened.policy, &self.gate, opened.grant, Vec::new()) {
             context.busy = None;
             context.cancel = self.cancel.clone();
+            story::conceal_task(&context);
             prepare_next(context);
         }
     }
@@ -207,9 +208,11 @@ impl Server {
                 amend::amend(gate, named(grant)?, *spec, corrections, caller)
             }
             Request::Status { grant } => status::status(gate, grant.as_deref(), caller),
-            Request::Diff { grant, request } => {
-                diff::diff(gate, grant.as_deref(), request.as_deref(), caller)
+            Request::Diff { grant, request, form } => {
+                diff::diff(gate, grant.as_deref(), request.as_deref(), form, caller)
             }
+            Request::Waiting { except } => waiting::everywhere(gate, &except),
+            Request::Story { grant } => story::tell(gate, &grant),
             Request::Undo { request: Some(id), .. } => undo::undo_request(gate, &id, cancel),
             Request::Undo { grant, request: None } => undo::undo_grant(gate, named(grant)?, cancel),
             Request::End { grant } => close::suspend(gate, &*named(Some(grant))?).map(|()| Done::default()),

@@ -1,15 +1,19 @@
 //! What a workspace keeps from commands at one moment, and what they get in its place.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
+use portero_ledger::{REDACTED, redact};
 use portero_policy::RelPath;
 use portero_tree::{Scratch, ScratchDir, disk, lock};
 
 use super::git_layer::GitLayer;
 use super::index::{Found, StandIn};
+use crate::host::is_telling;
 
 #[derive(Default)]
 pub struct Secrets {
@@ -44,6 +48,16 @@ impl Secrets {
     /// The secret values in dotenv files.
     pub fn values(&self) -> &[String] {
         &self.found.values
+    }
+
+    /// `text` without those values, and without what looks like a secret.
+    pub fn conceal(&self, text: &str) -> String {
+        let mut found = Vec::from_iter(
+            self.values().iter().filter(|value| is_telling(value.as_bytes()) && text.contains(*value)),
+        );
+        found.sort_by_key(|value| Reverse(value.len()));
+        let text = found.iter().fold(Cow::from(text), |text, value| text.replace(*value, REDACTED).into());
+        redact(&text).into_owned()
     }
 
     /// Whether commands are kept from the real file at `path`.

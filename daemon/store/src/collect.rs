@@ -14,7 +14,7 @@ const DAY_MS: i64 = 86_400_000;
 /// Zero means no limit.
 #[derive(Clone, Copy)]
 pub struct Retention {
-    /// How long a closed grant's operations are kept.
+    /// How long a closed grant's operations, task and handoff are kept.
     pub keep_days: u64,
     /// The size of all stored contents.
     pub disk_mb: u64,
@@ -118,6 +118,7 @@ impl Store {
                     execute(connection, sql, [grant])?;
                 }
             }
+            execute(connection, "DELETE FROM stories WHERE grant_id NOT IN (SELECT id FROM grants)", ())?;
             for (table, days) in [("launches", 1), ("bindings", 30)] {
                 let sql = format!(
                     "DELETE FROM {table} WHERE saved_at < ?

@@ -54,10 +54,12 @@ pub fn damage_marker(database: &Path) -> PathBuf {
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
         let writer = connect(path)?;
+        let schema = include_str!("schema.sql");
         if version(&writer)? == 0 {
             writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
-            let schema = include_str!("schema.sql");
             writer.execute_batch(&format!("BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT"))?;
+        } else {
+            writer.execute_batch(schema)?;
         }
         let writer = Arc::new(Mutex::new(writer));
         let log = File::open(path.with_extension("db-wal"))?;

@@ -1,5 +1,6 @@
 //! Grants, their histories, and what their views keep.
 
+use std::fmt;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -27,6 +28,12 @@ pub enum GrantState {
     Once,
 }
 
+impl fmt::Display for GrantState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl GrantState {
     /// Whether the grant can serve a later request, so that its history is kept.
     pub fn is_lasting(self) -> bool {
@@ -43,6 +50,9 @@ pub struct GrantRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_token_hash: Option<String>,
     pub name: Option<String>,
+    /// What its runtime calls its subagent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_type: Option<String>,
     pub state: GrantState,
     pub workspace: String,
     pub authority: Authority,

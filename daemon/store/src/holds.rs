@@ -14,6 +14,9 @@ use crate::{Error, GrantId, GrantRecord, RequestId, Result, Store, grants, outbo
 pub struct Hold {
     pub id: RequestId,
     pub grant: GrantId,
+    /// When its command started, in milliseconds since 1970. Version 1 of the state did not note that.
+    #[serde(default)]
+    pub at: Option<u64>,
     pub command: String,
     #[serde(rename = "steps")]
     pub changes: Vec<PathChange>,

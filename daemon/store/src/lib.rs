@@ -16,6 +16,7 @@ mod lost;
 mod migrate;
 mod operations;
 mod outbox;
+mod stories;
 #[cfg(test)]
 mod tests;
 
@@ -36,6 +37,7 @@ pub use holds::Hold;
 pub use ids::{GrantId, RequestId};
 pub use landings::{DirMode, Journal, Move, Phase, Unfinished};
 pub use operations::{Commit, Operation, OperationKind};
+pub use stories::Story;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -26,6 +26,7 @@ fn fresh() -> (TempDir, Store, GrantRecord) {
         id: store.next_grant().unwrap(),
         token_hash: "hash".into(),
         agent_token_hash: None,
+        agent_type: None,
         name: Some("export".into()),
         state: GrantState::Open,
         workspace: "/project".into(),
@@ -73,6 +74,7 @@ fn hold(store: &Store, grant: &GrantRecord, change: PathChange) -> RequestId {
     let hold = Hold {
         id,
         grant: grant.id,
+        at: None,
         command: "x".into(),
         changes: vec![change],
         objections: Vec::new(),

@@ -79,6 +79,9 @@ pub struct Request {
     /// The amendment that its refusal offered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offer: Option<Box<Authority>>,
+    /// Why it was denied, if an offer waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// Landed if the verdict is `ran`, else not. A verifier's stay in its copy.
     pub changes: Vec<Change>,
     /// By-products, as the topmost ignored paths.
@@ -135,6 +138,16 @@ pub struct CheckRun {
     /// What the gate kept from it, if its failure names that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
+}
+
+/// What a subagent answered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Handoff {
+    pub text: String,
+    /// Whether the record supports it. `None` if its agent owes no structured handoff.
+    pub supported: Option<bool>,
+    /// What the check said.
+    pub findings: String,
 }
 
 impl Event {

@@ -99,7 +99,9 @@ impl<'a> Judge<'a> {
         let overridden: Vec<_> = found.iter().flat_map(|&(at, _)| &rules.all[at].text.overrides).collect();
         let live = found.iter().map(|&(at, likeness)| (at, &rules.all[at], likeness));
         let live = live.filter(|(_, rule, _)| !rule.disabled && !overridden.contains(&&rule.text.id));
-        let restricting = live.clone().filter(|(_, rule, _)| rule.text.decision != Decision::Allow);
+        let watching = live.clone().filter(|(_, rule, _)| rule.text.decision == Decision::Warn);
+        self.warned.extend(watching.map(|(at, ..)| at));
+        let restricting = live.clone().filter(|(_, rule, _)| rule.text.decision > Decision::Allow);
         let allowing = live.filter(|(_, rule, likeness)| {
             rule.text.decision == Decision::Allow && *likeness == Likeness::Same
         });

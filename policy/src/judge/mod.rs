@@ -8,6 +8,7 @@ mod decide;
 mod effects;
 mod invoke;
 mod lend;
+mod lift;
 mod offer;
 mod permit;
 mod scope;
@@ -22,6 +23,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use lift::{is_safe_to_allow, main_program};
 pub use offer::general_role;
 use serde::{Deserialize, Serialize};
 pub(crate) use steps::is_one_command;
@@ -81,6 +83,8 @@ pub struct Judgement {
     pub only_checks_edit: bool,
     /// The installers that were refused for want of a grant.
     pub installs: Vec<Install>,
+    /// The ids of the `warn` rules that match one of its commands.
+    pub warned: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -233,6 +237,7 @@ fn read(
         checks: sites,
         made_dotenvs: judge.made_dotenvs,
         installs: judge.installs,
+        warned: judge.warned.iter().map(|&at| policy.rules().all[at].text.id.clone()).collect(),
         commands: judge.commands,
         refusal: judge.refusal.map(|(_, refusal)| refusal),
     })

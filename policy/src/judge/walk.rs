@@ -1,7 +1,7 @@
 //! The walk over a script's tree, down to each simple command.
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use super::checks::{Check, Site};
@@ -39,6 +39,8 @@ pub(super) struct Judge<'a> {
     /// The grant's globs, compiled only for a text that deletes.
     pub deletions: OnceCell<Surface>,
     pub surface: OnceCell<Surface>,
+    /// The indexes of the `warn` rules that matched.
+    pub warned: BTreeSet<usize>,
     /// Every rule that matched, if the caller wants them.
     pub matched: Option<Vec<usize>>,
     /// How many commands so far could have edited.
@@ -84,6 +86,7 @@ impl<'a> Judge<'a> {
             installs: Vec::new(),
             deletions: OnceCell::new(),
             surface: OnceCell::new(),
+            warned: BTreeSet::new(),
             matched: None,
             edits: 0,
             setups: 0,

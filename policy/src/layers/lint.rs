@@ -5,7 +5,7 @@ use super::{Layer, Problem};
 use crate::judge::matching_rules;
 use crate::pattern::Pattern;
 use crate::rules::Rule;
-use crate::{Policy, Runs};
+use crate::{Decision, Policy, Runs};
 
 /// Runs the `match` and `not_match` examples of the rules from `first` and later layers.
 pub(crate) fn failed_examples(policy: &Policy, first: Layer) -> Vec<Problem> {
@@ -75,6 +75,9 @@ fn why_idle(policy: &Policy, rule: &Rule) -> Option<String> {
     }
     if rule.patterns.iter().all(|pattern| rule.except.iter().any(|except| except.includes(pattern))) {
         return Some("can never apply: its `except` takes in all that it matches".into());
+    }
+    if rule.text.decision == Decision::Warn {
+        return None;
     }
     let all = &policy.rules().all;
     let always_wins = |stricter: &Rule, pattern: &Pattern| {

@@ -143,6 +143,11 @@ impl Merger {
                 format!("duplicate id `{id}`: {} has it too", self.rules[first].origin),
             ));
         }
+        if rule.text.decision == Decision::Warn && !rule.text.overrides.is_empty() {
+            let why =
+                format!("the rule `{id}` only warns and changes no outcome, so it cannot have `overrides`");
+            return self.errors.push(Problem::error(&at, why));
+        }
         if rule.text.decision == Decision::Allow
             && !self.may_loosen(file, &["rule"], &at, &format!("the rule `{id}`"))
         {

@@ -90,6 +90,10 @@ impl From<String> for Words {
 }
 
 impl Words {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn has(&self, word: &str) -> bool {
         self.0.binary_search_by(|known| known.as_str().cmp(word)).is_ok()
     }

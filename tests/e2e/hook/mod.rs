@@ -11,6 +11,7 @@ mod own_files;
 mod search;
 mod shell;
 mod stock;
+mod story;
 mod teammates;
 mod tools;
 

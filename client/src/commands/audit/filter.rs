@@ -4,19 +4,26 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, Zoned};
-use portero_ledger::{Kind, Line, Summary, token_id};
-use portero_policy::Verdict;
+use portero_ledger::{Entry, Kind, Line, Summary, redact, token_id};
+use portero_policy::{Verdict, main_program};
 
 #[derive(clap::Args)]
 pub struct Filter {
+    /// Only what was refused: denied and held requests, and refused connections and launches
+    #[arg(long)]
+    pub denied: bool,
+    /// Only requests that matched a rule whose decision is `warn`
+    #[arg(long)]
+    pub warned: bool,
     /// Only this role
     #[arg(long)]
     role: Option<String>,
     /// Only this grant: its id, name or token
     #[arg(long)]
     pub grant: Option<String>,
-    /// Only what this rule decided
+    /// Only what this rule decided, or warned of
     #[arg(long)]
     pub rule: Option<String>,
     /// Only workspaces at or beneath this folder
@@ -28,6 +35,24 @@ pub struct Filter {
     /// Up to this time; a date includes its whole day
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = |text: &str| parse_time(text, true, &Zoned::now()))]
     until: Option<Timestamp>,
+}
+
+impl Filter {
+    /// The flags that were given, for a person. A token is not shown.
+    pub fn describe(&self) -> Vec<String> {
+        let local = |time: Timestamp| time.to_zoned(TimeZone::system()).strftime("%F %R").to_string();
+        let valued = [
+            ("role", self.role.clone()),
+            ("grant", self.grant.as_deref().map(|grant| redact(grant).into())),
+            ("rule", self.rule.clone()),
+            ("workspace", self.workspace.as_ref().map(|dir| dir.display().to_string())),
+            ("since", self.since.map(local)),
+            ("until", self.until.map(local)),
+        ];
+        let switches = [self.denied.then(|| "--denied".into()), self.warned.then(|| "--warned".into())];
+        let valued = valued.map(|(flag, value)| Some(format!("--{flag} {}", value?)));
+        switches.into_iter().chain(valued).flatten().collect()
+    }
 }
 
 /// A [`Filter`] at work. It must see the records in order, to learn a grant's id from its record.
@@ -71,7 +96,12 @@ impl<'a> Sieve<'a> {
         filter.grant.as_ref().is_none_or(|wanted| self.is_of_grant(wanted, line))
             && is_in_workspace
             && (filter.role.is_none() || filter.role == record.role)
-            && (filter.rule.is_none() || filter.rule == record.rule)
+            && filter
+                .rule
+                .as_ref()
+                .is_none_or(|id| filter.rule == record.rule || warnings(record).contains(id))
+            && (!filter.denied || is_refusal(record))
+            && (!filter.warned || !warnings(record).is_empty())
             && filter.since.is_none_or(|since| record.time >= since)
             && filter.until.is_none_or(|until| record.time <= until)
     }
@@ -99,6 +129,17 @@ impl<'a> Sieve<'a> {
 pub fn is_refusal(record: &Summary) -> bool {
     matches!(record.event, Kind::Request | Kind::Connection | Kind::Agent)
         && matches!(record.verdict, Some(Verdict::Denied | Verdict::Held))
+}
+
+/// The `warn` rules that a request matched. Its `start` record names them too, and does not count.
+pub fn warnings(record: &Summary) -> &[String] {
+    if record.event == Kind::Request { &record.warned } else { &[] }
+}
+
+/// What a refusal is grouped under: the program that was refused, the runtime's tool, or a connection's destination.
+pub fn program_of(entry: &Entry) -> Option<String> {
+    let refused = entry.detail.get("program").and_then(|program| program.as_str()).map(String::from);
+    refused.or_else(|| entry.tool.clone()).or_else(|| main_program(entry.command.as_ref()?))
 }
 
 /// A time with no offset is local. A date means its first moment, or with `day_end` its last.

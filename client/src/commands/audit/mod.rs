@@ -1,20 +1,18 @@
 //! `portero audit`: reads the ledger's files, and needs no daemon.
 
-mod filter;
+pub mod filter;
 mod output;
 mod rows;
+pub mod source;
 mod stats;
-mod table;
+pub mod table;
+pub mod tally;
 mod verify;
-
-use std::path::PathBuf;
-
-use portero_ledger::Reader;
-use portero_protocol::Home;
 
 use crate::failure::Failure;
 use filter::Filter;
 use output::{Output, Stop};
+use source::Source;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -24,9 +22,6 @@ pub struct Args {
     /// Show this request in full
     #[arg(conflicts_with = "follow")]
     id: Option<String>,
-    /// Only what was refused: denied and held requests, and refused connections and launches
-    #[arg(long)]
-    denied: bool,
     /// Every record: also starts, grants, amendments, decisions, connections and policy reloads
     #[arg(long)]
     all: bool,
@@ -63,23 +58,8 @@ struct Common {
     /// Print JSON lines
     #[arg(long)]
     json: bool,
-    /// Read these ledger files or folders, as one, in place of your own ledger
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    from: Vec<PathBuf>,
-}
-
-impl Common {
-    /// The user's own ledger, unless others were named.
-    fn own_folder(&self) -> Result<Option<PathBuf>, Failure> {
-        self.from.is_empty().then(|| Ok(Home::from_env().map_err(Failure::gate)?.audit)).transpose()
-    }
-
-    fn reader(&self) -> Result<Reader, Failure> {
-        match self.own_folder()? {
-            Some(folder) => Reader::open(&folder).map_err(Failure::gate),
-            None => Reader::merging(&self.from).map_err(Failure::usage),
-        }
-    }
+    #[command(flatten)]
+    source: Source,
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {

@@ -6,7 +6,7 @@ use portero_ledger::{Kind, Line, has_writer, inert_json};
 use portero_policy::visible;
 
 use super::Args;
-use super::filter::{Sieve, is_refusal};
+use super::filter::Sieve;
 use super::output::{Output, Stop, each_line};
 use super::table::Table;
 use crate::failure::Failure;
@@ -16,17 +16,18 @@ pub fn run(args: &Args, out: &mut Output) -> Result<(), Stop> {
     let mut sieve = Sieve::new(&args.filter);
     let mut marks = match (&args.id, &args.filter.rule) {
         (Some(id), _) => vec![id.as_str()],
-        _ if args.denied => vec!["denied", "held"],
+        _ if args.filter.denied => vec!["denied", "held"],
         (_, Some(rule)) => vec![rule.as_str()],
+        _ if args.filter.warned => vec!["warned"],
         _ => Vec::new(),
     };
     // Only where no result is skipped unseen can a start be known to lack one.
-    let shows_starts = !args.follow && !args.denied && args.filter.rule.is_none();
+    let shows_starts = !args.follow && !args.filter.denied && args.filter.rule.is_none();
     if !marks.is_empty() {
         marks.extend(sieve.grant_marks());
     }
-    let mut reader = args.common.reader()?.only_with(marks);
-    let mut view = View { args, table: Table::new(!args.common.from.is_empty()), out, shown: 0 };
+    let mut reader = args.common.source.reader()?.only_with(marks);
+    let mut view = View { args, table: Table::new(!args.common.source.from.is_empty()), out, shown: 0 };
     let mut started = HashMap::new();
     let key = |line: &Line| (line.summary.ledger.clone(), line.summary.id.clone());
     // In full and as text, a request comes with its connections and the decision on it.
@@ -37,16 +38,13 @@ pub fn run(args: &Args, out: &mut Output) -> Result<(), Stop> {
             if record.event == Kind::Request && !started.is_empty() {
                 started.remove(&key(&line));
             }
-            if !sieve.passes(&line)
-                || args.id.is_some() && args.id != record.id
-                || args.denied && !is_refusal(record)
-            {
+            if !sieve.passes(&line) || args.id.is_some() && args.id != record.id {
                 return Ok(());
             }
             match record.event {
                 Kind::Start if !args.all => started.extend(shows_starts.then(|| (key(&line), line))),
                 Kind::Request => view.show(&line, None)?,
-                _ if shows_related || args.denied => view.show(&line, None)?,
+                _ if shows_related || args.filter.denied => view.show(&line, None)?,
                 _ => {}
             }
             Ok(())
@@ -61,7 +59,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<(), Stop> {
     let mut unfinished: Vec<_> = started.into_values().collect();
     unfinished.sort_by_key(|line| (line.summary.time, line.summary.seq));
     if !unfinished.is_empty() {
-        let state = match args.common.own_folder()? {
+        let state = match args.common.source.own_folder()? {
             Some(folder) if has_writer(&folder) => "running",
             Some(_) => "cut short",
             None => "no result",

@@ -1,7 +1,6 @@
 //! `portero audit stats`: which rules refuse most, and what got through by exception.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use jiff::tz::TimeZone;
 use portero_ledger::{Kind, Line, inert_json};
@@ -9,34 +8,14 @@ use portero_policy::{Tier, Verdict, visible};
 use serde_json::{Map, Value, json};
 
 use super::Common;
-use super::filter::{Filter, Sieve, is_refusal};
+use super::filter::{Filter, Sieve, is_refusal, program_of, warnings};
 use super::output::{Output, Stop, each_line};
-use super::table::{shorten, subject};
+use super::table::subject;
+use super::tally::Tally;
 
 const BAR: u64 = 24;
 const ROWS: usize = 10;
 const DAYS: usize = 14;
-/// Bounds the memory of one tally. Past it the rarest entries are forgotten.
-const DISTINCT: usize = 20_000;
-
-#[derive(Default)]
-struct Tally(HashMap<String, u64>);
-
-impl Tally {
-    fn add(&mut self, key: Option<&str>) {
-        if self.0.len() >= DISTINCT {
-            let middle = self.ranked()[DISTINCT / 2].1;
-            self.0.retain(|_, count| *count > middle);
-        }
-        *self.0.entry(shorten(key.unwrap_or("-"), 120)).or_default() += 1;
-    }
-
-    fn ranked(&self) -> Vec<(&str, u64)> {
-        let mut ranked: Vec<_> = self.0.iter().map(|(key, count)| (key.as_str(), *count)).collect();
-        ranked.sort_unstable_by_key(|&(key, count)| (Reverse(count), key));
-        ranked
-    }
-}
 
 #[derive(Default)]
 struct Stats {
@@ -44,9 +23,11 @@ struct Stats {
     refused: u64,
     refused_connections: u64,
     rules: Tally,
+    programs: Tally,
     roles: Tally,
     days: Tally,
     commands: Tally,
+    warned: Tally,
     approvals: Tally,
     amendments: Tally,
     lower_tiers: Tally,
@@ -63,11 +44,13 @@ impl Stats {
                 _ => (self.requests, self.refused) = (self.requests + 1, self.refused + 1),
             }
             self.rules.add(record.rule.as_deref());
+            self.programs.add(line.entry().as_ref().and_then(program_of).as_deref());
             self.roles.add(record.role.as_deref());
             self.days.add(Some(&zone.to_datetime(record.time).date().to_string()));
             self.commands.add(record.command.as_deref());
         }
-        let about = || line.record().map(|whole| subject(&whole.entry));
+        warnings(record).iter().for_each(|rule| self.warned.add(Some(rule)));
+        let about = || line.entry().as_ref().map(subject);
         match record.event {
             Kind::Request => {
                 self.requests += 1;
@@ -85,7 +68,7 @@ impl Stats {
 
 pub fn run(filter: &Filter, common: &Common, out: &mut Output) -> Result<(), Stop> {
     let (mut stats, mut sieve, zone) = (Stats::default(), Sieve::new(filter), TimeZone::system());
-    each_line(&mut common.reader()?, |line| {
+    each_line(&mut common.source.reader()?, |line| {
         if sieve.passes(&line) {
             stats.count(&line, &zone);
         }
@@ -95,9 +78,11 @@ pub fn run(filter: &Filter, common: &Common, out: &mut Output) -> Result<(), Sto
     days.sort_unstable_by_key(|&(day, _)| Reverse(day));
     let charts = [
         ("by_rule", "Refusals by rule", stats.rules.ranked(), ROWS),
+        ("by_program", "Refusals by program", stats.programs.ranked(), ROWS),
         ("by_role", "Refusals by role", stats.roles.ranked(), ROWS),
         ("by_day", "Refusals by day", days, DAYS),
         ("commands", "Commands refused most often", stats.commands.ranked(), ROWS),
+        ("warned", "Matches of rules that warn", stats.warned.ranked(), ROWS),
         ("approvals", "By exception: approvals", stats.approvals.ranked(), ROWS),
         ("amendments", "By exception: amendments", stats.amendments.ranked(), ROWS),
         ("lower_tiers", "By exception: commands run on lower tiers", stats.lower_tiers.ranked(), ROWS),

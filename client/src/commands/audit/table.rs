@@ -1,16 +1,23 @@
 //! Records as text. Whatever comes from a record passes through `visible`.
 
 use jiff::tz::TimeZone;
-use portero_ledger::{Entry, Kind, Line};
+use portero_ledger::{Entry, Kind, Line, Summary};
 use portero_policy::visible;
 use serde_json::{Map, Value, json};
 
+use super::filter::warnings;
+use crate::output::shorten;
+
+const NAME_WIDTH: usize = 15;
+/// On a terminal, what is shown of a command that has a reason after it.
+const COMMAND_WIDTH: usize = 60;
 /// Widths are fixed, so that rows can be printed as they are read.
-const COLUMNS: [(&str, usize); 9] = [
+const COLUMNS: [(&str, usize); 10] = [
     ("TIME", 19),
     ("HOST", 12),
     ("ID", 7),
     ("GRANT", 6),
+    ("NAME", NAME_WIDTH),
     ("ROLE", 8),
     ("VERDICT", 9),
     ("EXIT", 4),
@@ -37,16 +44,20 @@ impl Table {
         let time = format!("{:.0}", self.zone.to_datetime(record.time)).replace('T', " ");
         let verdict = record.verdict.map(|verdict| verdict.to_string());
         let (outcome, subject) = match record.event {
-            Kind::Request => (verdict, record.command.clone()),
+            Kind::Request => {
+                (verdict, Some(with_reason(record, columns.map_or(usize::MAX, |_| COMMAND_WIDTH))))
+            }
             Kind::Start => (Some(state.unwrap_or("start").to_owned()), record.command.clone()),
-            event => (verdict.or(Some(event.to_string())), line.record().map(|whole| subject(&whole.entry))),
+            event => (verdict.or(Some(event.to_string())), line.entry().as_ref().map(subject)),
         };
         let exit_code = record.exit_code.map(|code| code.to_string());
+        let name = record.name.as_ref().or(record.agent_type.as_ref()).map(|name| shorten(name, NAME_WIDTH));
         let row = self.align([
             Some(&time),
             Some(&record.host),
             record.id.as_deref(),
             record.grant.as_deref(),
+            name.as_deref(),
             record.role.as_deref(),
             outcome.as_deref(),
             exit_code.as_deref(),
@@ -54,7 +65,7 @@ impl Table {
             subject.as_deref(),
         ]);
         // On a narrow terminal a row wraps, rather than losing its command.
-        shorten(&row, columns.map_or(usize::MAX, |columns| columns * 120_usize.div_ceil(columns)))
+        shorten(&row, columns.map_or(usize::MAX, |columns| columns * 220_usize.div_ceil(columns)))
     }
 
     fn align(&self, cells: [Option<&str>; COLUMNS.len()]) -> String {
@@ -92,6 +103,18 @@ impl Table {
     }
 }
 
+/// A request's command, then why it did not simply run, and the rules that warned of it.
+fn with_reason(record: &Summary, width: usize) -> String {
+    let command = record.command.as_deref().unwrap_or("-");
+    let warned = warnings(record).iter().map(|rule| format!("warn: rule {rule}"));
+    let remarks = Vec::from_iter(warned.chain(record.bare_reason().map(Into::into)));
+    if remarks.is_empty() {
+        command.into()
+    } else {
+        format!("{}  # {}", shorten(command, width), remarks.join("; "))
+    }
+}
+
 /// What a record other than a request's is about.
 pub fn subject(entry: &Entry) -> String {
     let mut parts: Vec<String> = [&entry.command, &entry.reason].into_iter().flatten().cloned().collect();
@@ -112,12 +135,5 @@ fn plain(value: &Value) -> String {
         (Value::Array(items), ..) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
         (_, Some(kind), Some(path)) => format!("{kind} {path}"),
         _ => value.to_string(),
-    }
-}
-
-pub fn shorten(text: &str, width: usize) -> String {
-    match text.char_indices().nth(width - 1) {
-        Some((at, last)) if at + last.len_utf8() < text.len() => format!("{}…", &text[..at]),
-        _ => text.to_owned(),
     }
 }

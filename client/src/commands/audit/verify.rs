@@ -1,6 +1,6 @@
 //! `portero audit verify`.
 
-use portero_ledger::{Chain, Harm, inert_json, verify, verify_folder};
+use portero_ledger::{Chain, inert_json};
 use portero_policy::visible;
 use serde_json::json;
 
@@ -17,10 +17,7 @@ pub fn parse_head(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn run(common: &Common, kept_head: Option<&str>) -> Result<u8, Failure> {
-    let chains = match common.own_folder()? {
-        Some(folder) => vec![verify_folder(&folder, kept_head).map_err(Failure::gate)?],
-        None => verify(&common.from, kept_head).map_err(Failure::usage)?,
-    };
+    let chains = common.source.chains(kept_head)?;
     let lost_head = kept_head.is_some() && chains.iter().all(|chain| chain.kept_head.is_none());
     for chain in &chains {
         print(&if common.json { as_json(chain, lost_head) } else { as_text(chain, lost_head) })?;
@@ -37,15 +34,7 @@ pub fn run(common: &Common, kept_head: Option<&str>) -> Result<u8, Failure> {
 fn as_text(chain: &Chain, lost_head: bool) -> String {
     let source = visible(&chain.source.to_string_lossy());
     let mut lines = vec![match &chain.fault {
-        Some(fault) => {
-            let harm = match fault.harm {
-                Harm::Edited => "was edited",
-                Harm::Removed => "was removed",
-                Harm::Reordered => "was reordered",
-                Harm::Inserted => "has a line inserted before it",
-            };
-            format!("broken: record {} {harm}, at {}", fault.seq, fault.place)
-        }
+        Some(fault) => format!("broken: {fault}"),
         None if lost_head => {
             format!("broken: the kept head is not among the {} records in {source}", chain.records)
         }

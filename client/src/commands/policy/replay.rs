@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use portero_ledger::{Entry, Error, Kind, Reader, Record, inert_json};
 use portero_policy::layers::{Layer, Problem};
-use portero_policy::{Authority, Place, Policy, RelPath, SecretName, Verdict, judge, visible};
+use portero_policy::{Authority, Judgement, Place, Policy, RelPath, SecretName, Verdict, judge, visible};
 use serde_json::json;
 
 use super::files::{Draft, Files, as_trusted, render};
@@ -29,6 +29,14 @@ struct Replay<'a> {
     skipped: usize,
     now_denied: usize,
     now_allowed: usize,
+    now_warned: usize,
+}
+
+/// How the draft would have treated a command otherwise.
+struct Difference {
+    was: &'static str,
+    now: &'static str,
+    rule: Option<String>,
 }
 
 pub fn run(files: &Files, draft: &Path, options: &Options, from: &[PathBuf]) -> Result<u8, Failure> {
@@ -55,6 +63,7 @@ pub fn run(files: &Files, draft: &Path, options: &Options, from: &[PathBuf]) -> 
         skipped: 0,
         now_denied: 0,
         now_allowed: 0,
+        now_warned: 0,
     };
     for record in reader.records() {
         match record {
@@ -69,9 +78,10 @@ pub fn run(files: &Files, draft: &Path, options: &Options, from: &[PathBuf]) -> 
             count(replay.skipped, "command")
         ));
     }
-    let Replay { judged, now_denied, now_allowed, .. } = replay;
+    let Replay { judged, now_denied, now_allowed, now_warned, .. } = replay;
+    let warned = if now_warned > 0 { format!("; {now_warned} newly warned of") } else { String::new() };
     let summary = format!(
-        "{} of {} would change: {now_allowed} newly allowed, {now_denied} newly denied",
+        "{} of {} would change: {now_allowed} newly allowed, {now_denied} newly denied{warned}",
         count(now_denied + now_allowed, "decision"),
         count(judged, "command")
     );
@@ -104,11 +114,8 @@ impl Replay<'_> {
             }
             (Kind::Request, own) if entry.tool.is_none() => {
                 let authority = own.or_else(|| self.grants.get(&grant).cloned());
-                if let Some(rule) = self.changed(&entry, authority) {
-                    let (was, now) =
-                        if rule.is_some() { ("allowed", "denied") } else { ("denied", "allowed") };
+                if let Some(Difference { was, now, rule }) = self.changed(&entry, authority) {
                     let Entry { id, role, command, workspace, .. } = &entry;
-                    let rule = rule.or(entry.rule.clone());
                     let row = if as_json {
                         let row = json!({ "id": id, "time": time, "workspace": workspace, "role": role, "command": command, "was": was, "now": now, "rule": rule });
                         inert_json(&row.to_string()).to_string()
@@ -127,8 +134,7 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// The new decision, if it differs: the rule that would refuse, or none.
-    fn changed(&mut self, entry: &Entry, authority: Option<Authority>) -> Option<Option<String>> {
+    fn changed(&mut self, entry: &Entry, authority: Option<Authority>) -> Option<Difference> {
         let (text, workspace) = (entry.command.as_ref()?, Path::new(entry.workspace.as_ref()?));
         if self.draft.layer == Layer::Project && workspace != self.files.workspace {
             return None;
@@ -145,21 +151,21 @@ impl Replay<'_> {
         let was_secret = entry.rule.as_deref() == Some("secret");
         let is_secret = |path: &RelPath| was_secret && policy.secret_name(path) != SecretName::No;
         let cwd = entry.cwd.as_ref().map_or(workspace, Path::new);
-        let refusal = judge(
-            policy,
-            &authority,
-            &Place { cwd, is_secret: &is_secret, ..Place::top(workspace, &self.home) },
-            text,
-        )
-        .refusal;
+        let place = Place { cwd, is_secret: &is_secret, ..Place::top(workspace, &self.home) };
+        let Judgement { refusal, warned, .. } = judge(policy, &authority, &place, text);
         self.judged += 1;
-        match (entry.verdict == Some(Verdict::Denied), &refusal) {
+        let was_denied = entry.verdict == Some(Verdict::Denied);
+        let (count, now, rule) = match (was_denied, refusal) {
             // Under the very same policy, only a hard link that the index knew of explains the difference.
             (true, None) if was_secret && entry.policy.as_deref() == Some(policy.hash()) => return None,
-            (true, None) => self.now_allowed += 1,
-            (false, Some(_)) => self.now_denied += 1,
-            _ => return None,
-        }
-        Some(refusal.map(|refusal| refusal.rule))
+            (true, None) => (&mut self.now_allowed, "allowed", entry.rule.clone()),
+            (false, Some(refusal)) => (&mut self.now_denied, "denied", Some(refusal.rule)),
+            _ => {
+                let rule = warned.into_iter().find(|rule| !entry.warned.contains(rule))?;
+                (&mut self.now_warned, "warned", Some(rule))
+            }
+        };
+        *count += 1;
+        Some(Difference { was: if was_denied { "denied" } else { "allowed" }, now, rule })
     }
 }

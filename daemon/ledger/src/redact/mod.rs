@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 /// A plain word in Bash, whether quoted or not.
-const MASK: &str = "REDACTED";
+pub const REDACTED: &str = "REDACTED";
 
 /// Byte ranges that hold secrets. They start and end beside ASCII, so on character boundaries.
 type Spans = Vec<Range<usize>>;
@@ -28,7 +28,7 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     let (mut clean, mut done) = (String::with_capacity(text.len()), 0);
     for (index, span) in spans.into_iter().enumerate() {
         if index == 0 || span.start > done {
-            clean.extend([&text[done..span.start], MASK]);
+            clean.extend([&text[done..span.start], REDACTED]);
         }
         done = done.max(span.end);
     }

@@ -14,7 +14,8 @@ use super::launch::spec;
 use super::{READ_RECORD, STORE_RECORD, Session, known_role, role_name};
 use crate::error::{Context, Error, Result};
 use crate::grant::Grant;
-use crate::requests::{close, grant};
+use crate::requests::{close, grant, story};
+use crate::words::excerpt;
 use crate::workspace;
 
 /// How many files of saved output stay readable to a subagent.
@@ -191,7 +192,12 @@ impl Subagent<'_> {
                 )
             }
         };
-        (binding.is_provisional, binding.owes_handoff) = (task.is_none(), owes_handoff);
+        binding.is_provisional = task.is_none();
+        binding.owes_handoff = owes_handoff;
+        grant.update(|record| record.agent_type = Some(excerpt(&binding.agent_type)))?;
+        if let Some(Task::Text(text)) = &task {
+            story::keep_task(gate, &grant, Some(text));
+        }
         if let Some(launched) = launched {
             binding.call = Some(launched.launch.call.clone());
             gate.store

@@ -13,7 +13,7 @@ use super::{PASS, Session, known_role};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::requests::context::RequestContext;
-use crate::requests::{edits, handoff};
+use crate::requests::{edits, handoff, story};
 use crate::workspace;
 
 /// The part of a hook's time that a proof must leave for the rest.
@@ -48,12 +48,16 @@ impl Subagent<'_> {
             if is_first_heard_of {
                 self.wake(binding)?;
             }
-            Ok((grant, binding.owes_handoff && binding.life != Life::Reported))
+            let is_first = binding.life != Life::Reported;
+            Ok((grant, is_first, binding.owes_handoff && is_first))
         });
         // This may scan the workspace, so other subagents are not kept waiting for it.
-        let checked = bound.and_then(|(grant, owes_handoff)| {
+        let checked = bound.and_then(|(grant, is_first, owes_handoff)| {
             edits::settle_all(gate, &grant)?;
             if !owes_handoff {
+                if is_first {
+                    story::keep_handoff(gate, &grant, text, None);
+                }
                 return Ok(None);
             }
             let mut context = RequestContext::for_parent(gate, grant, Vec::new())?;

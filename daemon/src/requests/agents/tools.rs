@@ -107,7 +107,7 @@ impl Subagent<'_> {
                 let what = format!("`{}`: {}", crate::words::excerpt(&subject), visible(&reason));
                 let next =
                     if rule == "patch" || rule == "deletion" { Next::Rephrase } else { Next::AskParent };
-                (subject, Err(Denial { rule, what, next }))
+                (subject, Err(Denial::new(&rule, what, next)))
             }
         };
         match judged {

@@ -14,7 +14,7 @@ use portero_tree::disk;
 use serde_json::json;
 
 use super::context::RequestContext;
-use super::{edits, prove};
+use super::{edits, prove, story};
 use crate::error::{Context, Error, Result};
 use cited::Cited;
 
@@ -35,10 +35,32 @@ pub fn serve(
     request: &Request<'_>,
     client: &mut Connection,
 ) -> Result<Done> {
-    let id = context.grant.id;
     if !context.grant.is_lasting() {
-        return Err(Error::usage(format!("the grant {id} was closed, and its history with it")));
+        return Err(Error::usage(format!(
+            "the grant {} was closed, and its history with it",
+            context.grant.id
+        )));
     }
+    let answered = answer(context, request, client);
+    if let Some(text) = request.text {
+        let (is_supported, findings) = match &answered {
+            Ok(done) => (done.exit == 0, done.text.clone()),
+            Err(error) => (false, format!("It was not checked: {error}")),
+        };
+        // Where no form is owed, passing the check says nothing.
+        let is_telling = !is_supported || context.role.handoff != HandoffKind::None;
+        story::keep_handoff(
+            context.gate,
+            &context.grant,
+            text,
+            is_telling.then_some((is_supported, &findings)),
+        );
+    }
+    answered
+}
+
+fn answer(context: &mut RequestContext<'_>, request: &Request<'_>, client: &mut Connection) -> Result<Done> {
+    let id = context.grant.id;
     edits::settle_finished(context.gate, &context.grant)?;
     let limit = Duration::from_secs(context.policy.settings().limits.prove_seconds);
     let is_completed = request.text.is_none_or(handoff::claims_completed);

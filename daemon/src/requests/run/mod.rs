@@ -65,6 +65,7 @@ pub fn run(
         return Err(Error::usage("--on-baseline and --compare are for a verifier or a worker"));
     }
     let mut judgement = context.judge(&request.text);
+    context.warned = std::mem::take(&mut judgement.warned);
     if let Some(mut refusal) = judgement.refusal.take() {
         if let Next::Amend(offer) = &mut refusal.next {
             install::complete_offer(context, request, &judgement.installs, offer, client);

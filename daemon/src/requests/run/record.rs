@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use portero_ledger::{Entry, Kind, redact};
-use portero_policy::delegation::history::{self, Event};
+use portero_policy::delegation::history::{self, CheckRun, Event};
 use portero_policy::{Judgement, Tier, Verdict};
 use portero_protocol::{Confines, Report, exit, text_of};
 use portero_store::RequestId;
 use portero_tree::{ChangeSet, clock, summaries};
+use serde_json::json;
 
 use super::RunRequest;
 use crate::error::{Error, Result};
@@ -15,6 +16,9 @@ use crate::exec::Cut;
 use crate::requests::context::RequestContext;
 use crate::view::Session;
 use crate::words;
+
+/// A loop can run a check any number of times.
+const RECORDED_CHECKS: usize = 32;
 
 pub struct RunRecord {
     pub id: RequestId,
@@ -120,6 +124,9 @@ impl RunRecord {
         entry.detail.extend(
             (!self.outside.is_empty()).then(|| ("outside".into(), words::list(&self.outside).into())),
         );
+        let ran = |run: &CheckRun| json!({ "command": context.conceal(&run.command), "exit_code": run.exit_code, "exact": run.exact });
+        let checks = Vec::from_iter(self.facts.checks.iter().take(RECORDED_CHECKS).map(ran));
+        entry.detail.extend((!checks.is_empty()).then(|| ("checks".into(), checks.into())));
         entry
     }
 

@@ -104,6 +104,7 @@ pub fn hold(
     let hold = Hold {
         id: record.id,
         grant: context.grant.id,
+        at: Some(record.facts.at),
         command: record.facts.command.clone(),
         changes: std::mem::take(&mut found.changes),
         objections,

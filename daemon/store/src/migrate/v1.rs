@@ -262,6 +262,7 @@ impl State {
                 id,
                 token_hash: String::new(),
                 agent_token_hash: None,
+                agent_type: None,
                 name: None,
                 state: GrantState::Closed,
                 workspace,
