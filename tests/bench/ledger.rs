@@ -1,12 +1,12 @@
 //! Questions put to a large ledger.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use portero_ledger::{Entry, Kind, Ledger};
 use portero_policy::{LedgerSettings, Tier, Verdict};
-use portero_tests::Fixture;
+use portero_tests::{Browser, Fixture};
 
 use crate::Bench;
 use crate::timing::{interleave, memory, time};
@@ -97,4 +97,38 @@ pub fn questions(bench: &mut Bench) {
         [&mut || time(&mut on_large), &mut || time(&mut on_small)],
     );
     bench.table.ratio("`handoff check` beside 1,000,000 records", &on_large, ("1,000", &on_small), Some(1.2));
+}
+
+pub fn report(bench: &mut Bench) {
+    let fx = with_ledger(bench, bench.scaled(100_000));
+    // With a daemon to ask, as on the machine where the agents ran.
+    fx.run(&fx.worker("src/"), "echo 'A = 2' > src/a.py").ok();
+    let page = fx.root.join("report.html");
+    let (mut report, mut stats) = (fx.command(&["report", "--output"]), fx.command(&["audit", "stats"]));
+    report.arg(&page);
+    let [report, stats] =
+        interleave(9, 1, Duration::ZERO, [&mut || time(&mut report), &mut || time(&mut stats)]);
+    bench.table.ratio(
+        "`report` on 100,000 requests by 500 agents",
+        &report,
+        ("`audit stats`", &stats),
+        Some(5.0),
+    );
+
+    // The page is larger than a pipe, and is written only when all else is done.
+    let mut child = fx.command(&["report", "--output", "-"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut output = child.stdout.take().unwrap();
+    output.read_exact(&mut [0]).unwrap();
+    bench.table.figure("Its peak memory", memory(child.id().into(), "VmHWM"), "MB", Some(200.0));
+    io::copy(&mut output, &mut io::sink()).and_then(|_| child.wait()).unwrap();
+    bench.table.figure("Its page", page.metadata().unwrap().len() as f64 / 1e6, "MB", None);
+
+    let mut browser = Browser::start(&fx);
+    let start = Instant::now();
+    browser.open(&page);
+    browser.type_in("/rm");
+    browser.draw();
+    let seconds = start.elapsed().as_secs_f64();
+    assert!(!browser.shown(".rows li.denied").is_empty(), "the search found nothing");
+    bench.table.figure("Opening that in Chromium, and searching it", seconds, "s", Some(2.0));
 }

@@ -40,6 +40,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("tier-builds", builds::on_landlock),
     ("hook", hook::decisions),
     ("ledger", ledger::questions),
+    ("report", ledger::report),
     ("network", network::download),
     ("memory", endurance::memory),
     ("kills", endurance::kills),

@@ -6,6 +6,7 @@ mod dotenv;
 mod git_tools;
 mod proofs;
 mod repair;
+mod report;
 mod suite;
 mod web;
 

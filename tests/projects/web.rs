@@ -2,12 +2,9 @@
 
 use std::net::TcpStream;
 
-use portero_tests::{Fixture, free_port, processes_under, wait_until};
+use portero_tests::{CHROMIUM, Fixture, free_port, processes_under, wait_until};
 
 use crate::installed;
-
-const BROWSER: &str = "chromium --headless --no-sandbox --no-proxy-server --disable-gpu --disable-quic --no-first-run \
-                       --disable-background-networking --disable-component-update --disable-sync";
 
 const API: &str = "const greeting = require('./greeting.js')
 require('http').createServer((request, response) => {
@@ -64,7 +61,8 @@ fn a_vite_app_and_its_api_are_run_edited_and_looked_at() {
 
         // A browser that stays open calls the API on each load, so the API's log shows the reload.
         let heard = || fx.run(&api, &format!("cat /tmp/portero-{api_job}.log")).ok().stdout;
-        fx.run(&web, &format!("{BROWSER} --user-data-dir=/tmp/open --remote-debugging-port=0 {page} &")).ok();
+        fx.run(&web, &format!("{CHROMIUM} --user-data-dir=/tmp/open --remote-debugging-port=0 {page} &"))
+            .ok();
         comes_to_print("the API's log", "/api/first", heard);
         fx.run(&web, "sed -i s/first/second/ web/title.js").ok();
         comes_to_print("the API's log", "/api/second", heard);
@@ -73,7 +71,7 @@ fn a_vite_app_and_its_api_are_run_edited_and_looked_at() {
         comes_to_print("the API", "welcome", || fetch("/api/"));
 
         let look = format!(
-            "{BROWSER} --user-data-dir=/tmp/shot --virtual-time-budget=10000 --screenshot=/tmp/page.png --dump-dom {page}"
+            "{CHROMIUM} --user-data-dir=/tmp/shot --virtual-time-budget=10000 --screenshot=/tmp/page.png --dump-dom {page}"
         );
         fx.run(&web, &look).ok().prints("second welcome");
         fx.portero(&["cp", "--grant", &web, "/tmp/page.png", ".."]).ok();
