@@ -1,10 +1,9 @@
 //! The benchmark: `cargo bench --bench bench -- [--quick] [GROUP...]`.
 //!
-//! It prints a table, and writes that and a chart beside its trees, which it keeps in
+//! It prints a table, and writes it beside its trees, which it keeps in
 //! `PORTERO_BENCH_DIR` (default `/var/tmp/portero-bench`). `PORTERO_BENCH_BINARY` names another build to time.
 
 mod builds;
-mod chart;
 mod endurance;
 mod history;
 mod hook;
@@ -89,6 +88,5 @@ fn main() {
     }
     println!("{}", bench.table.markdown());
     fs::write(bench.dir.join("results.md"), bench.table.markdown()).unwrap();
-    fs::write(bench.dir.join("results.svg"), chart::draw(&bench.table)).unwrap();
-    eprintln!("wrote results.md and results.svg in {}", bench.dir.display());
+    eprintln!("wrote results.md in {}", bench.dir.display());
 }

@@ -4,20 +4,20 @@ use crate::timing::Samples;
 
 #[derive(Default)]
 pub struct Table {
-    pub rows: Vec<Row>,
+    rows: Vec<Row>,
     pub notes: Vec<String>,
 }
 
-pub struct Row {
-    pub work: String,
+struct Row {
+    work: String,
     figure: String,
     beside: String,
     /// The ratio of the medians, and the quartiles of the ratios of the pairs.
-    pub ratio: Option<[f64; 3]>,
+    ratio: Option<[f64; 3]>,
     /// The most that is allowed: of the ratio if there is one, else of the figure.
-    pub target: Option<f64>,
+    target: Option<f64>,
     unit: &'static str,
-    pub is_met: bool,
+    is_met: bool,
 }
 
 fn seconds(time: f64) -> String {
