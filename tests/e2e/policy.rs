@@ -216,7 +216,7 @@ fn the_examples_and_the_manuals_snippets_load() {
         let path = in_repository(&format!("examples/policy/{name}.toml"));
         fx.portero(&["policy", "check", "--layer", layer, path.to_str().unwrap()]).ok().lacks("warning");
     }
-    let manual = fs::read_to_string(in_repository("docs/policy.md")).unwrap();
+    let manual = fs::read_to_string(in_repository("docs/reference/policy.md")).unwrap();
     let snippets: Vec<_> =
         manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(!snippets.is_empty());
