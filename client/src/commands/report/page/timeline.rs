@@ -129,7 +129,7 @@ mod tests {
     fn a_night_takes_little_room_and_every_time_has_a_slot() {
         let (minute, day) = (60_000, 86_400_000);
         let axis = Axis::over(vec![0, 30 * minute, day, day + 30 * minute]);
-        assert_eq!([0, 30 * minute, day, day + 30 * minute].map(|time| axis.slot(time)), [0, 117, 121, 239]);
+        assert_eq!([0, 30 * minute, day, day + 30 * minute].map(|time| axis.slot(time)), [0, 115, 123, 239]);
         assert_eq!(axis.time_at(axis.length).map(Timestamp::as_millisecond), Some(day + 30 * minute));
         for times in [vec![day], Vec::from_iter((0..40).map(|at| at * day))] {
             let axis = Axis::over(times.clone());
