@@ -4,9 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
-use portero_tests::free_port;
-
-use crate::fixture;
+use portero_tests::{Fixture, Outcome, free_port};
 
 const WILDCARD: &str = "…";
 /// The port that the pages use. The test puts a free one in its place.
@@ -154,7 +152,10 @@ fn run(page: &Page) -> Result<(), String> {
         let report = format!("_status=$?; printf '{SEPARATOR}%d{SEPARATOR}' $_status; (exit $_status)");
         script += &format!("{}\n{report}\n", step.command.replace(SHOWN_PORT, port));
     }
-    let mut fx = fixture().on_tier("overlay");
+    let mut fx = Fixture::empty(crate::BINARY).on_tier("overlay");
+    let demo = fx.root.join("demo");
+    Outcome::from(fx.program(repository().join("examples/demo-project")).arg(&demo).output().unwrap()).ok();
+    fx.project = demo;
     let path = format!("{}:{}", fx.binary.parent().unwrap().display(), fx.env["PATH"]);
     let output =
         fx.set("PATH", path).program("timeout").args(["120", "bash", "-c", &script]).output().unwrap();
