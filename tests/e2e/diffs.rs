@@ -33,6 +33,18 @@ fn a_rename_is_one_change_and_git_can_apply_it() {
 }
 
 #[test]
+fn a_rename_is_found_by_content_and_only_a_newline_ends_a_line() {
+    let fx = fixture();
+    fx.bash("seq 20 > old.txt; printf 'a\\rb\\nc' > bar.txt").ok();
+    fx.commit();
+    let edits = "mv old.txt new.txt; echo 21 >> new.txt; seq 30 50 > more.txt; printf 'a\\rB\\nc' > bar.txt";
+    fx.run(&general(&fx), edits).ok();
+    let diff = fx.portero(&["diff"]).ok().prints("rename from old.txt\nrename to new.txt\n");
+    diff.prints("@@ -1,2 +1,2 @@\n-a\\rb\n+a\\rB\n c\n\\ No newline at end of file\n")
+        .prints("+++ b/more.txt");
+}
+
+#[test]
 fn a_terminal_gets_colours_and_a_pipe_does_not() {
     let mut fx = fixture();
     fx.write("src/a.py", "-- a dashed line\n").commit();

@@ -40,6 +40,7 @@ fn no_secret_and_no_token_is_in_it() {
     fx.run(worker, &check).ok();
     fx.run(worker, &format!("echo 'landed {secrets} db_password = \"hunter2\"' > src/a.py")).ok();
     fx.run(worker, &format!("echo held {secrets} > README.md")).held("surface");
+    let named = fx.run(worker, &format!("echo named > src/{CANARY}")).ok().id();
     fx.run(worker, &format!("npm install {CANARY}")).denied("install");
     let approved = fx.run(worker, &format!("pip install {CANARY}")).denied("install").id();
     fx.portero(&["approve", &approved]).ok();
@@ -50,7 +51,61 @@ fn no_secret_and_no_token_is_in_it() {
     for flags in [&[][..], &["--grant", worker], &["--from", audit.to_str().unwrap()]] {
         page(&fx, flags).prints("checked REDACTED").lacks(CANARY).lacks(key).lacks(worker).lacks("hunter2");
     }
+    fx.portero(&["audit", "--all", "--json"]).ok().prints("src/REDACTED").lacks(CANARY);
+    fx.portero(&["undo", "--request", &named]).ok();
+    for args in [&["status"][..], &["status", "--json"]] {
+        fx.portero(args).ok().prints("echo checked REDACTED").prints("npm install REDACTED").lacks(CANARY);
+    }
     page(&fx, &[]).prints("+landed REDACTED").prints("+held REDACTED").prints("summary: REDACTED");
+}
+
+#[test]
+fn a_value_stays_out_at_the_cut_of_a_task_and_once_it_is_rotated() {
+    let fx = fixture();
+    let start = "## Allowed edit surfaces\n- src\n## Notes\n";
+    let task = format!("{start}{}{CANARY}", ".".repeat((16 << 10) - start.len() - CANARY.len() + 1));
+    let made =
+        fx.feed(&["grant", "--role", "worker", "--check", &format!("echo {CANARY}"), "--task", "-"], task);
+    fx.run(made.ok().stdout.trim(), &format!("echo held > README.md # {CANARY}")).held("surface");
+    fx.write(".env", "TOKEN=another-value-1\n");
+    page(&fx, &[]).prints("..REDACTED").prints("echo REDACTED").lacks(&CANARY[..CANARY.len() - 1]);
+}
+
+#[test]
+fn redaction_hides_no_line_of_a_diff() {
+    let fx = fixture();
+    let key = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----", "Ab1".repeat(22));
+    fx.write("src/a.py", "password = 'first\nsecond'\ntoken = 'before'\n").commit();
+    let content = format!("password = 'first\nsecond'\ntoken = 'after'\n# {key}\nimport evil\n");
+    fx.feed(&["run", "--grant", &fx.worker("src/"), "-c", "cat > src/a.py"], content).ok();
+    let html =
+        page(&fx, &[]).prints("\n+REDACTED\n").prints("+import evil").prints("<span class=\"plus\">+5<");
+    html.prints("-token = 'REDACTED'").prints("+token = 'REDACTED'").lacks("Ab1Ab1").lacks("'after'");
+}
+
+#[test]
+fn checks_and_edits_are_shown_as_they_stand() {
+    let fx = fixture();
+    let worker =
+        fx.grant(&["--role", "worker", "--surface", "src", "--check", "cd src && ls a.py && ls b.py"]);
+    fx.run(&worker, "cd src && ls a.py").ok();
+    let not_run = "not run</span> <code>cd src &amp;&amp; ls b.py<";
+    page(&fx, &[]).prints(">passed<").prints(not_run);
+    let held = fx.run(&worker, "echo x > README.md").held("surface").id();
+    fx.run(&worker, "cd src && ls a.py && ls b.py").ok();
+    fx.run(&fx.grant(&["--role", "verifier"]), "echo probe > src/a.py").ok();
+    let html = page(&fx, &[]).prints(">passed<").lacks("not run").lacks("before the last edit");
+    html.prints("only in its copy: modified src/a.py").prints("<dt>Edits</dt><dd>0<");
+    fx.portero(&["approve", &held]).ok();
+    page(&fx, &[])
+        .prints("passed before the last edit")
+        .lacks(">passed<")
+        .prints(">approved<")
+        .lacks("1 undo");
+    fx.portero(&["undo", "--request", &held]).ok();
+    page(&fx, &[]).prints("1 undo").prints("Nothing waits");
+    page(&fx, &["--denied"]).lacks("Nothing waits").prints("only if it passes the filters");
+    page(&fx, &["--grant", "nobody"]).says("no grant with that id");
 }
 
 #[test]
@@ -71,15 +126,20 @@ fn filters_choose_its_records_and_it_says_what_they_hide() {
 fn the_policy_line_lifts_its_group_and_is_given_only_where_that_is_safe() {
     let fx = fixture();
     let worker = fx.grant(&["--role", "worker", "--surface", "src"]);
-    for command in ["cd src && python3 -m compileall -q a.py", "ls; perl -e 1", "./tool.sh"] {
+    let known = ["cd src && python3 -m compileall -q a.py", "cargo fmt --check", "cargo doc"];
+    for command in known.into_iter().chain(["ls; perl -e 1", "./tool.sh", "python3 -m timeit 1", "lua x"]) {
         fx.run(&worker, command).denied("unauthorized");
     }
     fx.run(&worker, "git reset --hard").denied("git-destructive");
     fx.run(&worker, "cat .env").denied("secret");
     let html = page(&fx, &[]).prints("<code>perl</code>").stdout;
-    let [_, lines] = Vec::from_iter(html.split("<pre class=\"policy\">"))[..] else { panic!("{html}") };
-    fx.policy(&lines.split_once("</pre>").unwrap().0.replace("&quot;", "\""));
+    let blocks =
+        html.split("<pre class=\"policy\">").skip(1).map(|rest| rest.split_once("</pre>").unwrap().0);
+    let lines = String::from_iter(blocks).replace("&quot;", "\"");
+    assert_eq!(lines.matches("[[rule]]").count(), known.len(), "{lines}");
+    fx.policy(&lines);
     fx.run(&worker, "python3 -m compileall -q src/b.py").ok();
+    fx.portero(&["explain", "--grant", &worker, "-c", "cargo doc --no-deps"]).ok();
     fx.run(&worker, "python3 -c 1").denied("unauthorized");
 }
 
@@ -93,7 +153,14 @@ fn other_machines_ledgers_need_no_daemon_and_keep_their_grants_apart() {
     two.portero(&["decline", "r-1"]).ok();
     let [one, two] = [&one, &two].map(|fx| fx.gate.join("audit").display().to_string());
     let html = page(&admin, &["--from", &one, &two]).prints("g-1 first").prints("g-1 second");
-    assert_eq!(html.prints("are not in the ledger").stdout.matches("held, waits").count(), 1);
+    assert_eq!(
+        html.prints("are not in the ledger")
+            .prints("not which denied ones wait")
+            .stdout
+            .matches("held, waits")
+            .count(),
+        1
+    );
     assert!(!admin.gate.join("state").exists());
     let piped = format!("{} report --output - --from <(cat {one}/*.jsonl)", admin.binary.display());
     admin.bash(&piped).ok().prints("first-held").prints("chain was not checked");

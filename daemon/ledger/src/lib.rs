@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use reader::{Line, Reader};
 pub use record::{Entry, Kind, Record, Summary, bare_reason, inert_json, token_id};
-pub use redact::{REDACTED, redact};
+pub use redact::{REDACTED, Redactor, redact};
 pub use verify::{Chain, Fault, Harm, Place, verify, verify_folder};
 pub use writer::{Ledger, has_writer};
 

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::redact;
+use crate::Redactor;
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -94,6 +94,9 @@ pub struct Entry {
 /// A request's record has every field of its report, even an empty one.
 const REPORT_FIELDS: [&str; 9] =
     ["id", "verdict", "exit_code", "rule", "tier", "role", "command", "changes", "private"];
+
+/// What a parent or an agent can word. The other fields find records, so a chance match must not change them.
+const TEXT_FIELDS: [&str; 7] = ["command", "changes", "private", "reason", "name", "authority", "detail"];
 
 /// An entry as it was stored.
 #[derive(Clone, Debug, Deserialize)]
@@ -223,7 +226,7 @@ impl Entry {
     }
 
     /// The fields to store: redacted, and without the empty ones.
-    pub(crate) fn fields(&self) -> Map<String, Value> {
+    pub(crate) fn fields(&self, redactor: &Redactor) -> Map<String, Value> {
         let Value::Object(mut fields) = json!(self) else { unreachable!("a struct is an object") };
         fields.retain(|key, value| match value {
             _ if self.event == Kind::Request && REPORT_FIELDS.contains(&key.as_str()) => true,
@@ -233,7 +236,10 @@ impl Entry {
             Value::Object(members) => !members.is_empty(),
             _ => true,
         });
-        fields.values_mut().for_each(redact_strings);
+        let by_shape = Redactor::default();
+        for (key, value) in &mut fields {
+            redact_strings(value, if TEXT_FIELDS.contains(&key.as_str()) { redactor } else { &by_shape });
+        }
         fields
     }
 }
@@ -262,15 +268,15 @@ pub(crate) fn shorten(fields: &mut Map<String, Value>, room: usize) {
     }
 }
 
-fn redact_strings(value: &mut Value) {
+fn redact_strings(value: &mut Value, redactor: &Redactor) {
     match value {
         Value::String(text) => {
-            if let Cow::Owned(clean) = redact(text) {
+            if let Cow::Owned(clean) = redactor.apply(text) {
                 *text = clean;
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(redact_strings),
-        Value::Object(members) => members.values_mut().for_each(redact_strings),
+        Value::Array(items) => items.iter_mut().for_each(|inner| redact_strings(inner, redactor)),
+        Value::Object(members) => members.values_mut().for_each(|inner| redact_strings(inner, redactor)),
         _ => {}
     }
 }

@@ -98,8 +98,11 @@ fn verify_names_the_first_record_that_was_touched() {
         (
             |lines| {
                 let link = record::Link::of(lines[1].as_bytes()).unwrap();
-                lines[2] =
-                    link.extend(link.time, Kind::Request, &request(3, "id").fields()).0.trim_end().into();
+                lines[2] = link
+                    .extend(link.time, Kind::Request, &request(3, "id").fields(&Default::default()))
+                    .0
+                    .trim_end()
+                    .into();
             },
             Some((Harm::Edited, 3)),
         ),

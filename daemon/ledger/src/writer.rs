@@ -1,6 +1,6 @@
 //! Appends records, rotates the files and removes old ones.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 use crate::files::{self, Backward};
 use crate::journal::Journal;
 use crate::record::{Link, is_torn, shorten};
-use crate::{Entry, Error, Kind, Result, failed};
+use crate::{Entry, Error, Kind, Redactor, Result, failed};
 
 /// How far back recovery looks. A crash leaves its traces at the very end.
 const RECENT_BYTES: usize = 4 << 20;
@@ -30,6 +30,8 @@ pub struct Ledger {
     host: String,
     user: String,
     state: Mutex<State>,
+    /// By workspace.
+    redactors: Mutex<HashMap<String, Redactor>>,
 }
 
 pub(crate) struct State {
@@ -85,7 +87,7 @@ impl Ledger {
             notes,
         };
         state.write_notes(&host, &user, Timestamp::now())?;
-        Ok(Self { host, user, state: Mutex::new(state) })
+        Ok(Self { host, user, state: Mutex::new(state), redactors: Mutex::default() })
     }
 
     /// Applies to the next record.
@@ -98,13 +100,24 @@ impl Ledger {
         state.settings.clone_from(settings);
     }
 
+    /// From now on, the records of `workspace` lose the values that `redactor` knows.
+    pub fn redact_with(&self, workspace: &Path, redactor: &Redactor) {
+        self.redactors().insert(workspace.to_string_lossy().into(), redactor.clone());
+    }
+
+    fn redactors(&self) -> MutexGuard<'_, HashMap<String, Redactor>> {
+        self.redactors.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Redacts `entry` and writes it whole or not at all. It does not wait for the disk. Gives the record's number.
     pub fn append(&self, entry: &Entry) -> Result<u64> {
         self.append_at(entry, Timestamp::now)
     }
 
     pub(crate) fn append_at(&self, entry: &Entry, clock: impl FnOnce() -> Timestamp) -> Result<u64> {
-        let mut fields = signed(entry, &self.host, &self.user);
+        let redactor =
+            entry.workspace.as_ref().and_then(|workspace| self.redactors().get(workspace).cloned());
+        let mut fields = signed(entry.fields(&redactor.unwrap_or_default()), &self.host, &self.user);
         let room = megabytes(self.state().settings.keep_mb) / RECORDS_KEPT_AT_LEAST;
         shorten(&mut fields, room.try_into().unwrap_or(usize::MAX));
         let mut state = self.state();
@@ -230,7 +243,7 @@ impl State {
 
     fn write_notes(&mut self, host: &str, user: &str, now: Timestamp) -> Result<()> {
         while let Some(note) = self.notes.first() {
-            let (event, fields) = (note.event, signed(note, host, user));
+            let (event, fields) = (note.event, signed(note.fields(&Redactor::default()), host, user));
             self.write(now, event, &fields)?;
             self.notes.remove(0);
         }
@@ -343,8 +356,7 @@ fn note<const N: usize>(event: Kind, reason: String, detail: [(&str, Value); N])
     Entry { event, reason: Some(reason), detail, ..Entry::default() }
 }
 
-fn signed(entry: &Entry, host: &str, user: &str) -> Map<String, Value> {
-    let mut fields = entry.fields();
+fn signed(mut fields: Map<String, Value>, host: &str, user: &str) -> Map<String, Value> {
     fields.extend([("host".into(), host.into()), ("user".into(), user.into())]);
     fields
 }

@@ -171,7 +171,6 @@ pub struct Story {
     pub role: String,
     pub state: String,
     pub workspace: String,
-    pub checks: Vec<String>,
     pub task: Option<String>,
     pub handoff: Option<Handoff>,
 }

@@ -103,11 +103,8 @@ pub fn widen(gate: &Gate, grant: &Grant, more: &Authority, name: Option<String>,
     }
     record.authority.widen(more.clone());
     vet(gate, &*gate.policy(Some(&grant.workspace.root), &mut Vec::new())?, &record.authority)?;
-    let (mut recorded, secrets) = (more.clone(), story::secrets_of(gate, grant));
-    for command in recorded.allow.iter_mut().chain(&mut recorded.checks).chain(&mut recorded.known_failures) {
-        *command = secrets.conceal(command);
-    }
-    gate.record(Entry { authority: Some(recorded), ..entry })?;
+    story::learn_secrets(gate, grant);
+    gate.record(Entry { authority: Some(more.clone()), ..entry })?;
     grant.update(|record| {
         record.authority.widen(more.clone());
         record.name = name.or(record.name.take());

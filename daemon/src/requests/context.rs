@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use portero_ledger::{Entry, Kind, bare_reason};
 use portero_policy::delegation::corrections;
 use portero_policy::delegation::history::{self, Event, Revision};
-use portero_policy::{HandoffKind, Judgement, Place, Policy, RelPath, Role, Tier, Verdict, judge};
+use portero_policy::{HandoffKind, Judgement, Place, Policy, RelPath, Role, Tier, Verdict, Writes, judge};
 use portero_protocol::{Caller, Connection, Done, Reply, Report, exit};
 use portero_store::{GrantState, RequestId};
 use portero_tree::{clock, disk};
@@ -92,6 +92,7 @@ impl<'g> RequestContext<'g> {
         let compiled = grant.compiled();
         let role = policy.role(&compiled.authority().role).map_err(Error::failed)?.clone();
         let snapshot = grant.workspace.refresh(&policy, &compiled.git)?;
+        gate.ledger.redact_with(&grant.workspace.root, &snapshot.secrets.redactor);
         let busy = Some(grant.busy.add());
         let (cwd, asked_tier) = (grant.workspace.root.clone(), compiled.record.tier);
         Ok(Self {
@@ -309,7 +310,10 @@ impl RequestContext<'_> {
     }
 
     /// The ledger's record of a request. `tool` is `None` for the shell.
+    ///
+    /// Jobs show its command, and recovery may write it before the secrets are known, so it is concealed here too.
     pub fn entry(&self, report: &Report, tool: Option<&str>) -> Entry {
+        let is_in_copy = self.role.writes == Writes::Copy && !report.changes.is_empty();
         Entry {
             id: Some(report.id.clone()),
             verdict: Some(report.verdict),
@@ -321,6 +325,7 @@ impl RequestContext<'_> {
             private: report.private.clone(),
             reason: report.reason.as_deref().map(|reason| self.conceal(reason)),
             warned: self.warned.clone(),
+            detail: is_in_copy.then(|| ("in_copy".into(), true.into())).into_iter().collect(),
             tool: tool.map(Into::into),
             cwd: Some(self.cwd.to_string_lossy().into()),
             policy: Some(self.policy.hash().into()),
@@ -348,15 +353,10 @@ impl RequestContext<'_> {
         };
         let report = Report { reason: Some(denial.what.clone()), ..self.report(&facts) };
         let mut entry = self.entry(&report, tool);
-        let program = denial.program.as_deref().map(|program| self.conceal(program));
-        entry.detail.extend(program.map(|program| ("program".into(), program.into())));
-        let patterns = denial
-            .offer()
-            .into_iter()
-            .flat_map(|offer| &offer.allow)
-            .map(|one| self.conceal(one))
-            .collect::<Vec<_>>();
-        entry.detail.extend((!patterns.is_empty()).then(|| ("wanted".into(), patterns.into())));
+        entry.detail.extend(denial.program.clone().map(|program| ("program".into(), program.into())));
+        let patterns =
+            denial.offer().map(|offer| offer.allow.clone()).filter(|patterns| !patterns.is_empty());
+        entry.detail.extend(patterns.map(|patterns| ("wanted".into(), patterns.into())));
         self.gate.record(entry)?;
         notice::tell_of_reader(self.gate, &self.grant, &self.policy, &facts);
         self.grant.remember(&Event::Request(facts))?;

@@ -14,7 +14,6 @@ use crate::error::{Context, Result};
 use crate::gate::Gate;
 use crate::grant::Grant;
 use crate::words::bounded;
-use crate::workspace::Secrets;
 
 /// The size of [`DiffForm::Excerpt`].
 const EXCERPT_BYTES: usize = 48 << 10;
@@ -80,25 +79,25 @@ fn show(
         (_, SecretName::Yes) | (None, SecretName::ByContent) => true,
         (snapshot, _) => snapshot.as_ref().is_some_and(|snapshot| snapshot.secrets.hides(path)),
     };
-    let sources = Sources { store: &gate.store, trees, is_secret: &is_secret };
+    let redactor = snapshot.as_ref().map(|snapshot| snapshot.secrets.redactor.clone()).unwrap_or_default();
+    let redactor = (form == DiffForm::Excerpt).then_some(&redactor);
+    let sources = Sources { store: &gate.store, trees, is_secret: &is_secret, redactor };
     let files = diff::files(changes, &sources);
     Ok(match form {
         DiffForm::Whole => files.map(|file| file.text).collect(),
         DiffForm::Stat => diff::stat(files),
-        DiffForm::Excerpt => {
-            excerpt(files, &snapshot.as_ref().map(|snapshot| snapshot.secrets.clone()).unwrap_or_default())
-        }
+        DiffForm::Excerpt => excerpt(files),
     })
 }
 
 /// No one file may take all the room.
-fn excerpt(files: impl Iterator<Item = FileDiff>, secrets: &Secrets) -> String {
+fn excerpt(files: impl Iterator<Item = FileDiff>) -> String {
     let mut text = String::new();
     for file in files {
         if text.len() >= EXCERPT_BYTES {
             return text + "(further files are left out: `portero diff` shows all)\n";
         }
-        text += &bounded(&secrets.conceal(&file.text), EXCERPT_BYTES / 3);
+        text += &bounded(&file.text, EXCERPT_BYTES / 3);
     }
     text
 }

@@ -1,14 +1,16 @@
 //! `status`: the grants, what they have landed, and what waits.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use portero_policy::delegation::history::Event;
-use portero_policy::visible;
+use portero_policy::{Authority, visible};
 use portero_protocol::{Caller, Done, GrantStatus, JobStatus, Status, Waiting, ago};
 
 use super::refusal::shown_flags;
+use super::story::learn_secrets;
 use super::waiting::{self, time_of};
 use super::{close, edits, target};
 use crate::changes::log;
@@ -55,6 +57,7 @@ pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done
     let mut holds = gate.store.hold_ids().cannot("list the held changes")?;
     holds.retain(|(_, holder)| grants.binary_search_by_key(holder, |grant| grant.id).is_ok());
     status.held.extend(holds.into_iter().filter_map(|(id, _)| waiting::held(gate, id, &mut notes)));
+    conceal(gate, &grants, &mut status);
     let (reports, dir) = gate.store.damage_reports();
     let has_damage = !reports.is_empty();
     notes.extend(reports.iter().map(|report| visible(report)));
@@ -62,6 +65,22 @@ pub fn status(gate: &Gate, wanted: Option<&str>, caller: &Caller) -> Result<Done
         has_damage.then(|| format!("once you need nothing that was set aside, remove {}", dir.display())),
     );
     Ok(Done { text: describe(&status), notes, ..Done::data(&status) })
+}
+
+/// Takes secret values out of the commands, which are stored whole so that they still match.
+fn conceal(gate: &Gate, grants: &[Arc<Grant>], status: &mut Status) {
+    let mut known = HashMap::new();
+    for (grant, shown) in grants.iter().zip(&mut status.grants) {
+        let Authority { allow, checks, known_failures, .. } = &mut shown.authority;
+        let mut secrets =
+            || known.entry(&grant.workspace.root).or_insert_with(|| learn_secrets(gate, grant)).clone();
+        for command in allow.iter_mut().chain(checks).chain(known_failures) {
+            *command = secrets().conceal(command);
+        }
+        for one in status.held.iter_mut().chain(&mut status.denied).filter(|one| one.grant == shown.id) {
+            waiting::conceal(one, &secrets());
+        }
+    }
 }
 
 fn jobs(grant: &Grant) -> Vec<JobStatus> {

@@ -12,6 +12,7 @@ use super::story;
 use crate::error::{Context, Result};
 use crate::gate::Gate;
 use crate::grant::Grant;
+use crate::workspace::Secrets;
 
 pub fn time_of(milliseconds: u64) -> Option<Timestamp> {
     Timestamp::from_millisecond(milliseconds.cast_signed()).ok()
@@ -64,12 +65,17 @@ pub fn everywhere(gate: &Gate, except: &[String]) -> Result<Done> {
     holds.retain(|(id, _)| !except.contains(&id.to_string()));
     all.extend(holds.into_iter().filter_map(|(id, _)| held(gate, id, &mut notes)));
     all.sort_by_key(|one| RequestId::parse(&one.id));
-    for one in &mut all {
-        let grant = gate.grants.find(&one.grant, None);
-        let secrets = grant.map(|grant| story::secrets_of(gate, &grant)).unwrap_or_default();
-        for text in [&mut one.command, &mut one.reason].into_iter().chain(&mut one.offer) {
-            *text = secrets.conceal(text);
-        }
+    for same in all.chunk_by_mut(|one, next| one.grant == next.grant) {
+        let grant = gate.grants.find(&same[0].grant, None);
+        let secrets = grant.map(|grant| story::learn_secrets(gate, &grant)).unwrap_or_default();
+        same.iter_mut().for_each(|one| conceal(one, &secrets));
     }
     Ok(Done { notes, ..Done::data(&all) })
+}
+
+/// An offer is stored as it was made, because approving it has to allow the same command.
+pub fn conceal(waiting: &mut Waiting, secrets: &Secrets) {
+    for text in [&mut waiting.command, &mut waiting.reason].into_iter().chain(&mut waiting.offer) {
+        *text = secrets.conceal(text);
+    }
 }

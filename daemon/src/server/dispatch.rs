@@ -85,7 +85,6 @@ impl Server {
         if let Ok(mut context) = RequestContext::under(opened.policy, &self.gate, opened.grant, Vec::new()) {
             context.busy = None;
             context.cancel = self.cancel.clone();
-            story::conceal_task(&context);
             prepare_next(context);
         }
     }

@@ -1,13 +1,11 @@
 //! What a workspace keeps from commands at one moment, and what they get in its place.
 
-use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
-use portero_ledger::{REDACTED, redact};
+use portero_ledger::Redactor;
 use portero_policy::RelPath;
 use portero_tree::{Scratch, ScratchDir, disk, lock};
 
@@ -20,12 +18,15 @@ pub struct Secrets {
     pub(super) found: Found,
     /// Without it, views have no git directories.
     pub git: Option<Arc<GitLayer>>,
+    /// Knows the values in dotenv files that could not be in a text by chance.
+    pub redactor: Redactor,
     mask: Mutex<Option<Arc<Scratch>>>,
 }
 
 impl Secrets {
     pub(super) fn new(found: Found) -> Arc<Self> {
-        Arc::new(Self { found, ..Self::default() })
+        let telling = found.values.iter().filter(|value| is_telling(value.as_bytes()));
+        Arc::new(Self { redactor: Redactor::new(telling.cloned().collect()), found, ..Self::default() })
     }
 
     /// A bare repository has no private twin, so one with a secret in it loses its objects.
@@ -33,7 +34,7 @@ impl Secrets {
         let mut found = self.found.clone();
         let tainted = self.found.bare.iter().filter(|bare| git.facts.tainted.contains(&root.join(bare)));
         found.hidden.extend(tainted.flat_map(|bare| ["objects", "lfs"].map(|name| bare.child(name))));
-        Arc::new(Self { found, git: Some(git), mask: Mutex::default() })
+        Arc::new(Self { found, git: Some(git), redactor: self.redactor.clone(), mask: Mutex::default() })
     }
 
     pub fn paths(&self) -> &BTreeSet<RelPath> {
@@ -52,12 +53,7 @@ impl Secrets {
 
     /// `text` without those values, and without what looks like a secret.
     pub fn conceal(&self, text: &str) -> String {
-        let mut found = Vec::from_iter(
-            self.values().iter().filter(|value| is_telling(value.as_bytes()) && text.contains(*value)),
-        );
-        found.sort_by_key(|value| Reverse(value.len()));
-        let text = found.iter().fold(Cow::from(text), |text, value| text.replace(*value, REDACTED).into());
-        redact(&text).into_owned()
+        self.redactor.apply(text).into_owned()
     }
 
     /// Whether commands are kept from the real file at `path`.
@@ -114,7 +110,12 @@ impl Secrets {
         let mut found = self.found.clone();
         found.hidden.retain(|path| !lent.contains(path));
         found.stand_ins.retain(|path, _| !lent.contains(path));
-        Arc::new(Self { found, git: self.git.clone(), mask: Mutex::default() })
+        Arc::new(Self {
+            found,
+            git: self.git.clone(),
+            redactor: self.redactor.clone(),
+            mask: Mutex::default(),
+        })
     }
 
     /// An overlay layer with the stand-ins, in which each other secret and each real git directory is a whiteout.

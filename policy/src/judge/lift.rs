@@ -1,8 +1,8 @@
 //! What an admin needs in order to group refusals, and to lift a group by policy.
 
-use crate::programs::{self, Call, Launch, base_name};
+use super::tool;
+use crate::programs::{self, base_name};
 use crate::shell;
-use crate::shell::arg::Arg;
 
 /// The program that `text` is mainly about: the first that is no shell builtin, or else the first.
 pub fn main_program(text: &str) -> Option<String> {
@@ -11,24 +11,14 @@ pub fn main_program(text: &str) -> Option<String> {
     names.clone().find(|name| !programs::is_builtin(name)).or_else(|| names.next()).map(Into::into)
 }
 
-/// Whether every grant of a role could have this `--allow` pattern, without its agents being able to run whatever they
-/// like. That rules out wildcards for a program, inline code, files of the workspace, and programs that start others.
+/// Whether this `--allow` pattern is fit for every grant of a role. Any program might run the code that an agent hands
+/// it, so only package scripts and the known tools that checks are made of count.
 pub fn is_safe_to_allow(pattern: &str) -> bool {
-    let Some(words) = shell::words(pattern.strip_suffix(" *").unwrap_or(pattern)) else { return false };
-    !words.iter().any(|word| word.contains('*'))
-        && is_one_program(&Vec::from_iter(words.iter().map(Arg::literal)))
-}
-
-fn is_one_program(args: &[Arg]) -> bool {
-    let call = Call::new(args);
-    let program = call.program;
-    let starts_others =
-        program.language.is_some() || !program.executes.is_empty() || !program.execs.is_empty();
-    match call.launch() {
-        _ if starts_others || args.first().is_none_or(|name| name.text.contains('/')) => false,
-        Some(Launch::Run(inner) | Launch::Command(inner)) => is_one_program(&inner),
-        _ => program.starts.is_none(),
-    }
+    let words = Vec::from_iter(pattern.strip_suffix(" *").unwrap_or(pattern).split(' '));
+    let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c));
+    let tool = tool::canonical(&words);
+    words.iter().all(is_plain)
+        && (programs::is_routine_tool(&tool) || tool.len() == 3 && tool::script_of(&tool).is_some())
 }
 
 #[cfg(test)]
@@ -47,7 +37,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_pattern_for_one_program_is_safe_for_a_whole_role() {
+    fn only_a_pattern_for_a_known_tool_is_safe_for_a_whole_role() {
         for pattern in ["mypy *", "cargo check *", "python3 -m mypy *", "uv run ruff *", "npm run build *"] {
             assert!(is_safe_to_allow(pattern), "{pattern}");
         }
@@ -60,6 +50,14 @@ mod tests {
             "bash *",
             "./tool.sh *",
             "awk *",
+            "python3 -m timeit *",
+            "python3 -m src.a *",
+            "cargo run *",
+            "lua *",
+            "make *",
+            "npm run *",
+            "bin/mypy *",
+            "unknown *",
             "find *",
             "git *",
             "xargs *",

@@ -98,6 +98,11 @@ pub(crate) fn checker_length(words: &[&str]) -> Option<usize> {
     (1..=words.len().min(3)).rev().find(|&length| TABLE.checkers.contains(&words[..length].join(" ")))
 }
 
+/// Whether `words` are just the name of a known test runner, linter, compiler or formatter.
+pub(crate) fn is_routine_tool(words: &[&str]) -> bool {
+    [&TABLE.checkers, &TABLE.builders].iter().any(|known| known.contains(&words.join(" ")))
+}
+
 pub(crate) fn steers(name: &str, value: &Arg) -> Steers {
     let reach = match name.as_bytes() {
         name if TABLE.steer_all.matches(name) => Steers::Everything,

@@ -29,6 +29,7 @@ pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| {
         with_subcommands: file.with_subcommands,
         groups: file.groups,
         checkers: file.checkers,
+        builders: file.builders,
         steer_all: file.variables.steer_all.iter().collect(),
         steer_tools: file.variables.steer_tools.iter().collect(),
         harmless: file.variables.harmless.iter().collect(),
@@ -45,6 +46,7 @@ pub(super) struct Table {
     pub with_subcommands: Words,
     pub groups: Words,
     pub checkers: HashSet<String>,
+    pub builders: HashSet<String>,
     pub steer_all: NameSet,
     pub steer_tools: NameSet,
     pub harmless: NameSet,
@@ -65,6 +67,7 @@ struct File {
     with_subcommands: Words,
     groups: Words,
     checkers: HashSet<String>,
+    builders: HashSet<String>,
     variables: Variables,
     program: Vec<Program>,
 }
@@ -90,10 +93,6 @@ impl From<String> for Words {
 }
 
 impl Words {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn has(&self, word: &str) -> bool {
         self.0.binary_search_by(|known| known.as_str().cmp(word)).is_ok()
     }

@@ -49,10 +49,7 @@ fn the_texts_are_redacted_and_bounded_and_go_after_keep_days() {
     agent.run(&format!("echo {CANARY}")).ok();
     agent.stop(&text("Logged in")).silent();
     fx.portero(&["close", "--grant", "g-1"]).ok();
-    wait_until("the task is masked", || {
-        !fx.portero(&["status", "--json", "--grant", "g-1"]).stdout.contains(CANARY)
-    });
-    let kept = fx.portero(&["status", "--json", "--grant", "g-1"]).ok().lacks("hunter2");
+    let kept = fx.portero(&["status", "--json", "--grant", "g-1"]).ok().lacks("hunter2").lacks(CANARY);
     let kept = kept.prints("Log in with API_KEY=REDACTED or REDACTED.").prints("more bytes are left out");
     assert!(kept.prints("Logged in with").stdout.len() < 40_000);
     fx.portero(&["audit", "--all", "--json"]).ok().prints("echo REDACTED").lacks(CANARY);

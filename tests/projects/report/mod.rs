@@ -41,7 +41,7 @@ fn a_days_work_can_be_read_searched_and_opened_by_keyboard() {
         assert_shows(&mut browser, ".card", text);
     }
     assert_eq!(browser.shown(".lane").len(), 7);
-    assert_shows(&mut browser, ".policy", "[roles.worker]\nallow = [\"mypy *\"]");
+    assert_shows(&mut browser, ".policy", "command = \"mypy *\"\nroles = [\"worker\"]");
     assert_shows(&mut browser, "#warnings", "no-in-place-sed");
 
     assert_eq!(browser.shown(".rows li"), [""; 0]);

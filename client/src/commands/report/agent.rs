@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use portero_ledger::{Entry, Kind, Summary};
-use portero_policy::Authority;
+use portero_policy::{Authority, Verdict, steps_of};
 use serde::Deserialize;
 
 use super::row::{Outcome, Row};
@@ -26,6 +26,8 @@ pub enum Lane {
 pub struct Agent {
     pub lane: Lane,
     pub host: String,
+    /// The page has agents of other hosts, whose ids are the same.
+    pub needs_host: bool,
     pub name: Option<String>,
     pub agent_type: Option<String>,
     pub role: Option<String>,
@@ -37,6 +39,7 @@ pub struct Agent {
     pub marks: Vec<(i64, Outcome)>,
     pub requests: u64,
     pub warned: u64,
+    pub undos: u64,
     /// The latest grants of the lane that have changed something.
     pub changed_by: Vec<String>,
     pub checks: Vec<Check>,
@@ -50,10 +53,15 @@ pub struct Agent {
 /// A check's last run.
 #[derive(Deserialize)]
 pub struct Check {
+    /// The required check that it stands for, or one step of that.
+    pub step: String,
     pub command: String,
     pub exit_code: i32,
     /// It ran as the grant spells it.
     pub exact: bool,
+    /// The agent has changed no file since.
+    #[serde(rename = "after_edits")]
+    pub is_current: bool,
     #[serde(skip)]
     pub runs: u32,
 }
@@ -75,6 +83,7 @@ impl Agent {
         Self {
             lane,
             host: shorten(&record.host, LONGEST_NAME),
+            needs_host: false,
             name: None,
             agent_type: None,
             role: None,
@@ -85,6 +94,7 @@ impl Agent {
             marks: Vec::new(),
             requests: 0,
             warned: 0,
+            undos: 0,
             changed_by: Vec::new(),
             checks: Vec::new(),
             handoff: None,
@@ -97,6 +107,7 @@ impl Agent {
         self.first = self.first.min(record.time);
         self.last = self.last.max(record.time);
         self.requests += u64::from(record.event == Kind::Request);
+        self.undos += u64::from(record.event == Kind::Undo);
         match self.lane {
             Lane::NoGrant => return,
             Lane::Passing(..) => {}
@@ -118,6 +129,11 @@ impl Agent {
         update(&mut self.name, record.name.as_deref());
         update(&mut self.agent_type, record.agent_type.as_deref().or_else(|| detail("agent_type")?.as_str()));
         entry.authority.iter().for_each(|more| self.authority.widen(more.clone()));
+        let has_landed =
+            record.verdict != Some(Verdict::Held) && !matches!(record.event, Kind::Decline | Kind::Amend);
+        if has_landed && detail("in_copy").is_none() && !entry.changes.is_empty() {
+            self.checks.iter_mut().for_each(|check| check.is_current = false);
+        }
         match record.event {
             Kind::Handoff => {
                 let is_supported = detail("supported").is_some_and(|supported| supported == true);
@@ -136,12 +152,20 @@ impl Agent {
     }
 
     fn note_run(&mut self, run: Check) {
-        let earlier = self.checks.iter().position(|check| check.command == run.command);
+        let earlier =
+            self.checks.iter().position(|check| check.step == run.step && check.command == run.command);
         let runs = earlier.map_or(0, |at| self.checks.remove(at).runs) + 1;
         self.checks.push(Check { runs, ..run });
         if self.checks.len() > MOST_CHECKS {
             self.checks.remove(self.checks.iter().position(|check| !check.exact).unwrap_or(0));
         }
+    }
+
+    /// The steps of its required checks that have not run as the grant spells them.
+    pub fn steps_not_run(&self) -> impl Iterator<Item = String> {
+        let has_run = |step: &String| self.checks.iter().any(|run| run.exact && run.step == *step);
+        let unmet = self.authority.checks.iter().filter(move |check| !has_run(check));
+        unmet.flat_map(|check| steps_of(check)).filter(move |step| !has_run(step)).take(MOST_CHECKS)
     }
 
     pub fn count(&self, outcome: Outcome) -> usize {

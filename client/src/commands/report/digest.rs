@@ -1,7 +1,7 @@
 //! One pass over the ledger, which counts every record and keeps as many as a page can hold.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -28,8 +28,10 @@ pub struct Digest {
     /// In the order of their first records.
     pub agents: Vec<Agent>,
     pub refusals: Refusals,
-    /// The held requests on which the ledger has no decision.
-    pub undecided: HashMap<Key, Row>,
+    /// The held requests on which the ledger has no decision, each with the number of its record and its agent.
+    pub undecided: HashMap<Key, (u64, usize)>,
+    /// The latest of those, by that number.
+    pub undecided_rows: BTreeMap<u64, Row>,
     /// The ids of the refusals that passed the filters, each with the index of its agent and its time.
     pub refused_ids: HashMap<String, (usize, Timestamp)>,
     /// How many records the ledger has, before any filter.
@@ -47,6 +49,8 @@ struct Progress {
     agent_of_grant: HashMap<Key, usize>,
     started: HashMap<Key, Line>,
     rows: [VecDeque<Row>; 3],
+    /// What was decided of each held request, by its agent and its id.
+    decisions: HashMap<(usize, Option<String>), &'static str>,
 }
 
 fn key(record: &Summary, id: &Option<String>) -> Key {
@@ -66,6 +70,7 @@ impl Digest {
             agents: Vec::new(),
             refusals: Refusals::default(),
             undecided: HashMap::new(),
+            undecided_rows: BTreeMap::new(),
             refused_ids: HashMap::new(),
             records: 0,
             problems: Vec::new(),
@@ -87,6 +92,9 @@ impl Digest {
             1 => format!("The ledger is damaged: {place} is no record, and is left out."),
             _ => format!("The ledger is damaged: {damaged} lines are no records, and are left out. The first is {place}."),
         }));
+        digest.problems.extend(
+            sieve.missed_grant().then(|| "The ledger has no grant with that id, name or token.".into()),
+        );
         digest.finish(progress);
         Ok(digest)
     }
@@ -99,7 +107,13 @@ impl Digest {
             Kind::Request if !progress.started.is_empty() => {
                 drop(progress.started.remove(&key(record, &record.id)))
             }
-            Kind::Approve | Kind::Decline => drop(self.undecided.remove(&key(record, &record.id))),
+            Kind::Approve | Kind::Decline => {
+                if let Some((number, agent)) = self.undecided.remove(&key(record, &record.id)) {
+                    let decision = if record.event == Kind::Approve { "approved" } else { "declined" };
+                    self.undecided_rows.remove(&number);
+                    progress.decisions.insert((agent, record.id.clone()), decision);
+                }
+            }
             _ => {}
         }
         if !sieve.passes(&line) || is_routine(record) && record.grant.is_none() {
@@ -147,7 +161,11 @@ impl Digest {
         }
         self.refusals.add_warnings(&row);
         if row.outcome == Outcome::Held {
-            self.undecided.insert(key(record, &record.id), row.clone());
+            self.undecided.insert(key(record, &record.id), (self.records, index));
+            self.undecided_rows.insert(self.records, row.clone());
+            if self.undecided_rows.len() > ROWS_OF_A_SORT {
+                self.undecided_rows.pop_first();
+            }
         }
         let sort = match row.outcome {
             _ if is_refused || !row.warned.is_empty() => 0,
@@ -164,7 +182,7 @@ impl Digest {
             let agent = self.agent_of(&line.summary, &mut progress);
             self.add(agent, &line, &mut progress);
         }
-        let holding: HashSet<_> = self.undecided.values().map(|row| row.agent).collect();
+        let holding: HashSet<_> = self.undecided.values().map(|(_, agent)| *agent).collect();
         self.shown = (0..self.agents.len()).collect();
         self.shown.sort_by_key(|at| {
             let agent = &self.agents[*at];
@@ -172,12 +190,20 @@ impl Digest {
         });
         self.shown.truncate(MOST_AGENTS);
         self.shown.sort_unstable();
-        for row in
+        for mut row in
             progress.rows.into_iter().flatten().filter(|row| self.shown.binary_search(&row.agent).is_ok())
         {
+            let decision = progress.decisions.get(&(row.agent, row.id.clone()));
+            if let Some(decision) = decision.filter(|_| row.outcome == Outcome::Held) {
+                row.label = (*decision).into();
+            }
             self.agents[row.agent].rows.push(row);
         }
-        self.agents.iter_mut().for_each(|agent| agent.rows.sort_by_key(|row| row.time));
+        let has_several_hosts = self.agents.windows(2).any(|two| two[0].host != two[1].host);
+        for agent in &mut self.agents {
+            agent.rows.sort_by_key(|row| row.time);
+            agent.needs_host = has_several_hosts;
+        }
     }
 
     pub fn shown_agents(&self) -> impl DoubleEndedIterator<Item = (usize, &Agent)> + Clone {

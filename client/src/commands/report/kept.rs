@@ -63,7 +63,7 @@ impl Kept {
     }
 
     fn from_ledger(digest: &Digest) -> Self {
-        let mut rows = Vec::from_iter(digest.undecided.values());
+        let mut rows = Vec::from_iter(digest.undecided_rows.values());
         rows.sort_by_key(|row| row.time);
         let latest = rows[rows.len().saturating_sub(MOST_WAITING)..].iter().map(|row| Pending {
             request: Waiting {
@@ -77,7 +77,7 @@ impl Kept {
             agent: Some(row.agent),
             diff: String::new(),
         });
-        Self { waiting: latest.collect(), waiting_count: rows.len(), ..Self::default() }
+        Self { waiting: latest.collect(), waiting_count: digest.undecided.len(), ..Self::default() }
     }
 
     fn from_daemon(digest: &Digest) -> Result<Self, Failure> {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use portero_ledger::{Entry, REDACTED};
-use portero_policy::{acts_on_terminal, is_safe_to_allow};
+use portero_policy::is_safe_to_allow;
 
 use super::row::Row;
 use crate::commands::audit::filter::program_of;
@@ -36,8 +36,8 @@ pub struct Group {
     pub count: u64,
     /// The latest commands that differ.
     pub examples: Vec<String>,
-    /// For each role, the patterns that its refusals asked for and that all of its grants could safely have.
-    patterns: BTreeMap<String, BTreeSet<String>>,
+    /// Each role with a pattern that its refusals asked for, and that all of its grants could safely have.
+    patterns: BTreeSet<(String, String)>,
 }
 
 impl Refusals {
@@ -84,31 +84,38 @@ impl Group {
     fn add_patterns(&mut self, entry: &Entry) {
         let wanted = entry.detail.get("wanted").and_then(|patterns| patterns[0].as_str());
         let Some((role, pattern)) = entry.role.as_ref().zip(wanted) else { return };
-        let is_plain = |text: &str| !text.contains(REDACTED) && !text.contains(acts_on_terminal);
-        let has_room = self.patterns.get(role).is_none_or(|known| known.len() < MOST_PATTERNS);
-        if has_room && is_plain(pattern) && is_plain(role) && is_safe_to_allow(pattern) {
-            self.patterns.entry(role.clone()).or_default().insert(pattern.into());
+        let has_room = self.patterns.len() < MOST_PATTERNS;
+        if has_room
+            && role.chars().all(is_name_char)
+            && is_safe_to_allow(pattern)
+            && !pattern.contains(REDACTED)
+        {
+            self.patterns.insert((role.clone(), pattern.into()));
         }
     }
 
-    /// The lines of a policy file that would let these commands run, if that is safe.
+    /// The rules that would let these commands run, if that is safe. Any of them can be appended to any policy file.
     pub fn policy_lines(&self) -> Option<String> {
-        let table = |(role, patterns): (&String, &BTreeSet<String>)| {
+        let rule = |(role, pattern): &(String, String)| {
+            let words = pattern.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+            let id = Vec::from_iter([role.as_str(), "runs"].into_iter().chain(words)).join("-");
             format!(
-                "[roles.{}]\nallow = {}\n",
-                toml_edit::Key::new(role),
-                toml_edit::Array::from_iter(patterns)
+                "[[rule]]\nid = \"{id}\"\ncommand = \"{pattern}\"\nroles = [\"{role}\"]\ndecision = \"allow\"\n"
             )
         };
-        (!self.patterns.is_empty()).then(|| self.patterns.iter().map(table).collect())
+        (!self.patterns.is_empty()).then(|| Vec::from_iter(self.patterns.iter().map(rule)).join("\n"))
     }
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_".contains(c)
 }
 
 /// What to do about a rule's refusals, where no policy line is safe.
 pub fn advice(rule: &str) -> &'static str {
     match rule {
         "unauthorized" | "dynamic" => {
-            "A line for this would let every such agent run code of its own choosing. Name the command under \
+            "A line for this could let every such agent run code of its own choosing. Name the command under \
              “Allowed commands” in the task that needs it."
         }
         "install" | "migrate" => "Name the exact command under “Allowed commands” in the task that needs it.",

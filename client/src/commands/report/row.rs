@@ -38,7 +38,9 @@ impl Outcome {
             (Kind::Start, _) => Self::Failed,
             (_, Some(Verdict::Denied)) => Self::Denied,
             (_, Some(Verdict::Held)) => Self::Held,
-            (Kind::Request, Some(Verdict::Ran)) if !entry.changes.is_empty() => Self::Changed,
+            (Kind::Request, Some(Verdict::Ran)) if !entry.changes.is_empty() && !is_in_copy(entry) => {
+                Self::Changed
+            }
             // A proof expects some of its runs to fail.
             (Kind::Request, _) if entry.detail.contains_key("proof") => Self::Ran,
             (Kind::Request, Some(Verdict::Ran)) if record.exit_code.unwrap_or(0) == 0 => Self::Ran,
@@ -46,6 +48,11 @@ impl Outcome {
             _ => Self::Event,
         }
     }
+}
+
+/// Its changes stayed in the agent's temporary copy.
+fn is_in_copy(entry: &Entry) -> bool {
+    entry.detail.contains_key("in_copy")
 }
 
 #[derive(Clone)]
@@ -84,6 +91,7 @@ impl Row {
         paths.extend(
             Some(files.count() - paths.len()).filter(|&more| more > 0).map(|more| format!("and {more} more")),
         );
+        let place = if is_in_copy(entry) { "only in its copy: " } else { "" };
         let (text, reason) = match outcome {
             Outcome::Event => (shorten(&subject(entry), LONGEST_TEXT), None),
             _ => (shorten(record.command.as_deref().unwrap_or_default(), LONGEST_TEXT), record.bare_reason()),
@@ -98,7 +106,7 @@ impl Row {
             rule: record.rule.clone(),
             reason: reason.map(|reason| shorten(reason, LONGEST_TEXT)),
             warned: warnings(record).to_vec(),
-            paths: shorten(&paths.join(", "), LONGEST_TEXT),
+            paths: shorten(&format!("{place}{}", paths.join(", ")), LONGEST_TEXT),
         }
     }
 }

@@ -8,17 +8,52 @@ mod shapes;
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A plain word in Bash, whether quoted or not.
 pub const REDACTED: &str = "REDACTED";
 
-/// Byte ranges that hold secrets. They start and end beside ASCII, so on character boundaries.
+/// Byte ranges that hold secrets. They start and end on character boundaries.
 type Spans = Vec<Range<usize>>;
 
 /// `text` without tokens, secret-looking assignments and flags, URL passwords, authorization headers
 /// and private keys.
 pub fn redact(text: &str) -> Cow<'_, str> {
-    let mut spans = Spans::new();
+    Redactor::default().apply(text)
+}
+
+/// Does what [`redact`] does, and also takes out values that are known to be secret.
+#[derive(Clone, Default)]
+pub struct Redactor(Option<Arc<[String]>>);
+
+impl Redactor {
+    pub fn new(values: Vec<String>) -> Self {
+        Self((!values.is_empty()).then(|| values.into()))
+    }
+
+    pub fn apply<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        without_secrets(text, self.values(), Lines::Joined)
+    }
+
+    /// Every line stays a line of its own, also in a secret of several lines.
+    pub fn apply_keeping_lines<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        without_secrets(text, self.values(), Lines::Kept)
+    }
+
+    fn values(&self) -> &[String] {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lines {
+    Joined,
+    Kept,
+}
+
+fn without_secrets<'t>(text: &'t str, values: &[String], lines: Lines) -> Cow<'t, str> {
+    let places = values.iter().flat_map(|value| text.match_indices(value));
+    let mut spans = Spans::from_iter(places.map(|(at, value)| at..at + value.len()));
     shapes::find(text, &mut spans);
     names::find(text, &mut spans);
     if spans.is_empty() {
@@ -30,7 +65,11 @@ pub fn redact(text: &str) -> Cow<'_, str> {
         if index == 0 || span.start > done {
             clean.extend([&text[done..span.start], REDACTED]);
         }
-        done = done.max(span.end);
+        let end = done.max(span.end);
+        if lines == Lines::Kept {
+            clean.extend(text[done.max(span.start)..end].matches('\n').flat_map(|end| [end, REDACTED]));
+        }
+        done = end;
     }
     clean.push_str(&text[done..]);
     Cow::Owned(clean)

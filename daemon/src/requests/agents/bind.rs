@@ -196,7 +196,7 @@ impl Subagent<'_> {
         binding.owes_handoff = owes_handoff;
         grant.update(|record| record.agent_type = Some(excerpt(&binding.agent_type)))?;
         if let Some(Task::Text(text)) = &task {
-            story::keep_task(gate, &grant, Some(text));
+            story::keep_task(gate, &grant, story::concealed_task(gate, &grant, text));
         }
         if let Some(launched) = launched {
             binding.call = Some(launched.launch.call.clone());

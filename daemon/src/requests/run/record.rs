@@ -124,7 +124,7 @@ impl RunRecord {
         entry.detail.extend(
             (!self.outside.is_empty()).then(|| ("outside".into(), words::list(&self.outside).into())),
         );
-        let ran = |run: &CheckRun| json!({ "command": context.conceal(&run.command), "exit_code": run.exit_code, "exact": run.exact });
+        let ran = |CheckRun { check, command, exit_code, exact, after_edits, .. }: &CheckRun| json!({ "step": check, "command": command, "exit_code": exit_code, "exact": exact, "after_edits": after_edits });
         let checks = Vec::from_iter(self.facts.checks.iter().take(RECORDED_CHECKS).map(ran));
         entry.detail.extend((!checks.is_empty()).then(|| ("checks".into(), checks.into())));
         entry

@@ -105,7 +105,7 @@ pub fn hold(
         id: record.id,
         grant: context.grant.id,
         at: Some(record.facts.at),
-        command: record.facts.command.clone(),
+        command: context.conceal(&record.facts.command),
         changes: std::mem::take(&mut found.changes),
         objections,
         by_products: std::mem::take(&mut record.facts.private),

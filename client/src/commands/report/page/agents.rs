@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use portero_protocol::Story;
 
 use super::parts::{count, diff, number, text, time, title};
-use crate::commands::report::agent::{Agent, Check, Lane};
+use crate::commands::report::agent::{Agent, Lane};
 use crate::commands::report::digest::Digest;
 use crate::commands::report::kept::Kept;
 use crate::commands::report::row::{Outcome, Row};
@@ -59,8 +59,7 @@ fn panel(digest: &Digest, index: usize, agent: &Agent, kept: &Kept) -> Markup {
                 } @else if is_live && story.is_none() && matches!(agent.lane, Lane::Grant(_)) {
                     p.note { "Its task, handoff and diff are no longer kept (limits.keep_days)." }
                 }
-                // A grant's record is written before the workspace's secrets are known, so its checks are not used.
-                (checks(story.map_or(&[], |story| &story.checks), &agent.checks))
+                (checks(agent))
                 @if let Some(proof) = &agent.proof {
                     h4 { "Proof: " (text(&proof.verdict)) }
                     p.prose { (text(&shorten(&proof.reason, 2000))) }
@@ -99,6 +98,7 @@ fn badges(agent: &Agent) -> Markup {
         @for (outcome, total) in outcomes.into_iter().filter(|(_, total)| *total > 0) {
             " " span.badge.(outcome.name()) { (number(total)) " " (outcome.name()) }
         }
+        @if agent.undos > 0 { " " span.badge { (count(agent.undos, "undo")) } }
         @if agent.warned > 0 { " " span.badge.failed { (number(agent.warned)) " warned" } }
         " " span.badge { (count(agent.requests, "request")) }
     }
@@ -128,16 +128,15 @@ fn facts(digest: &Digest, agent: &Agent, story: Option<&Story>) -> Markup {
     }
 }
 
-fn checks(required: &[String], runs: &[Check]) -> Markup {
-    // A check of several steps is recorded step by step.
-    let has_run = |check: &&String| runs.iter().any(|run| run.exact && check.contains(&run.command));
+fn checks(agent: &Agent) -> Markup {
     html! {
-        @if !required.is_empty() || !runs.is_empty() {
+        @if !agent.authority.checks.is_empty() || !agent.checks.is_empty() {
             h4 { "Checks" }
             ul.checks {
-                @for run in runs {
+                @for run in &agent.checks {
                     li {
-                        @if run.exit_code == 0 { span.badge.changed { "passed" } }
+                        @if run.exit_code == 0 && run.is_current { span.badge.changed { "passed" } }
+                        @else if run.exit_code == 0 { span.badge { "passed before the last edit" } }
                         @else { span.badge.failed { "exit " (run.exit_code) } }
                         " " code { (text(&shorten(&run.command, LONGEST_LIST))) } " "
                         span.muted {
@@ -146,8 +145,8 @@ fn checks(required: &[String], runs: &[Check]) -> Markup {
                         }
                     }
                 }
-                @for check in required.iter().filter(|check| !has_run(check)).take(20) {
-                    li { span.badge { "required" } " " code { (text(&shorten(check, LONGEST_LIST))) } }
+                @for step in agent.steps_not_run() {
+                    li { span.badge.failed { "not run" } " " code { (text(&shorten(&step, LONGEST_LIST))) } }
                 }
             }
         }

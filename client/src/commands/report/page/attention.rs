@@ -31,7 +31,11 @@ pub fn section(digest: &Digest, kept: &Kept) -> Markup {
     html! {
         section #attention {
             h2 { "Needs attention " span.muted { (number(total)) } }
-            @if total == 0 { p.calm { "Nothing waits, and no handoff or proof was found wanting." } }
+            @if total == 0 && kept.is_live && digest.filters.is_empty() && digest.problems.is_empty() {
+                p.calm { "Nothing waits, and no handoff or proof was found wanting." }
+            } @else if total == 0 {
+                p { "Nothing was found in the records that this page covers." }
+            }
             div.cards {
                 @for pending in &kept.waiting { (waiting(digest, pending, kept)) }
                 @for (index, agent) in digest.shown_agents() {
@@ -48,13 +52,19 @@ pub fn section(digest: &Digest, kept: &Kept) -> Markup {
                 }
             }
             @if total > shown { p.muted { (number(total - shown)) " earlier ones are left out." } }
-            @if kept.waiting_elsewhere > 0 {
-                p.muted { "The filters hide " (count(kept.waiting_elsewhere, "more waiting request")) "." }
+            @if !digest.filters.is_empty() {
+                p.muted {
+                    @if kept.waiting_elsewhere > 0 { "The filters hide " (count(kept.waiting_elsewhere, "more waiting request")) ". " }
+                    "A handoff or a proof is listed only if it passes the filters."
+                }
             }
-            @if kept.is_live && kept.waiting_count > 0 {
-                p.muted { "Run " code { "portero review" } " to decide them one after the other." }
+            @if !kept.is_live {
+                p.muted {
+                    "A ledger shows which held requests have no decision, but not which denied ones wait for an amendment. "
+                    code { "portero review" } " on their machine shows all that waits."
+                }
             } @else if kept.waiting_count > 0 {
-                p.muted { "These held requests have no decision in the ledger. " code { "portero review" } " on their machine shows all that waits." }
+                p.muted { "Run " code { "portero review" } " to decide them one after the other." }
             }
         }
     }

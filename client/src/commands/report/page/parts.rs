@@ -36,11 +36,13 @@ pub fn time(digest: &Digest, time: Timestamp) -> Markup {
 }
 
 pub fn title(agent: &Agent) -> String {
-    text(&match (&agent.lane, agent.name.as_ref().or(agent.agent_type.as_ref()).or(agent.role.as_ref())) {
+    let title = match (&agent.lane, agent.name.as_ref().or(agent.agent_type.as_ref()).or(agent.role.as_ref()))
+    {
         (Lane::NoGrant, _) => "Without a grant".into(),
         (Lane::Grant(id), name) => format!("{id} {}", name.map_or("", |name| name)),
         (Lane::Passing(..), role) => format!("Single commands as {}", role.map_or("?", |role| role)),
-    })
+    };
+    text(&if agent.needs_host { format!("{title} on {}", agent.host) } else { title })
 }
 
 /// A link, if the page has the agent.

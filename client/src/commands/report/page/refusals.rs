@@ -82,7 +82,10 @@ fn refused(rule: &str, program: &str, group: &Group) -> Markup {
             }
             (examples(group))
             @if let Some(lines) = lines {
-                p { "To allow it in every task, add this to your policy. It still runs confined, and lands only inside the surface." }
+                p {
+                    "To allow it in every task, add this to your policy. A project's file then needs "
+                    code { "portero policy trust" } ". The tool can run the project's code, but stays confined."
+                }
                 pre.policy { (lines) }
             } @else {
                 p { (advice(rule)) }

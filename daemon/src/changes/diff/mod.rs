@@ -1,21 +1,23 @@
 //! Changes as a unified diff.
 
-use std::collections::{HashMap, HashSet};
+mod renamed;
+
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::io::Read;
 use std::time::Duration;
 
+use portero_ledger::Redactor;
 use portero_policy::{RelPath, visible, visible_lines};
 use portero_store::Store;
 use portero_tree::{ContentId, Node, PathChange, Root};
-use similar::{DiffTag, TextDiff};
+use similar::{ChangeTag, TextDiff};
 
 use super::moves;
+use renamed::Renames;
 
 const LARGEST_TEXT: u64 = 4 << 20;
 const TOO_LARGE: &str = "too large to show";
-/// The share of its lines that an edited file must keep in order to count as renamed. Git has the same.
-const LEAST_LIKENESS: f32 = 0.5;
 
 pub struct Sources<'a> {
     /// Contents are looked for here, and then at their path in each tree.
@@ -23,6 +25,8 @@ pub struct Sources<'a> {
     pub trees: Vec<&'a Root>,
     /// The contents of these paths are not shown.
     pub is_secret: &'a dyn Fn(&RelPath) -> bool,
+    /// Without it, the lines are the real ones.
+    pub redactor: Option<&'a Redactor>,
 }
 
 /// One path's part of a diff.
@@ -49,7 +53,8 @@ pub fn files<'a>(changes: &'a [PathChange], sources: &'a Sources<'a>) -> impl It
         if at > 0 && changes[at - 1].path == change.path {
             file.text.insert_str(
                 0,
-                &format!("(something else changed {} between these two edits)\n", change.path),
+                &sources
+                    .redact(&format!("(something else changed {} between these two edits)\n", change.path)),
             );
         }
         Some(file)
@@ -76,43 +81,9 @@ pub fn stat(files: impl Iterator<Item = FileDiff>) -> String {
     out + &format!(" {} changed, {}(+), {}(-)\n", totals[0], totals[1], totals[2])
 }
 
-#[derive(Default)]
-struct Renames<'a> {
-    /// For each new name, the deletion of the old one.
-    origins: HashMap<&'a RelPath, &'a PathChange>,
-    /// The paths whose changes a rename shows: old names, and the directories that moved with their files.
-    covered: HashSet<RelPath>,
-}
-
-impl<'a> Renames<'a> {
-    fn among(changes: &'a [PathChange], sources: &Sources<'_>) -> Self {
-        let only_once = changes.chunk_by(|a, b| a.path == b.path).filter(|same| same.len() == 1).flatten();
-        let by_path: HashMap<_, _> = only_once.map(|change| (&change.path, change)).collect();
-        let deleted = by_path.values().copied().filter(|change| !change.new.exists());
-        let mut renames = Self::default();
-        for (new, old) in moves::old_names(deleted, changes) {
-            let Some((&from, &to)) = by_path.get(old).zip(by_path.get(new)) else { continue };
-            if to.old.exists() || !sources.is_alike(from, to) {
-                continue;
-            }
-            renames.origins.insert(new, from);
-            renames.covered.insert(old.clone());
-            let parents = |path: &RelPath| {
-                let parents = std::iter::successors(path.folder(), RelPath::folder);
-                parents.map_while(|dir| by_path.get(&dir).copied())
-            };
-            for (gone, come) in parents(old).zip(parents(new)) {
-                if !gone.new.exists() && !come.old.exists() && gone.old == come.new {
-                    renames.covered.extend([gone.path.clone(), come.path.clone()]);
-                }
-            }
-        }
-        renames
-    }
-}
-
-fn diff_lines<'t>(before: &'t str, after: &'t str) -> TextDiff<'t, 't, 't, str> {
-    TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(before, after)
+/// As in git, a carriage return alone ends no line.
+fn lines(text: &str) -> Vec<&str> {
+    text.split_inclusive('\n').collect()
 }
 
 fn mode(node: &Node) -> Option<u32> {
@@ -142,39 +113,50 @@ impl Sources<'_> {
         if from.path != to.path {
             file.name = format!("{} => {}", from.path, to.path);
             let _ = writeln!(file.text, "rename from {}\nrename to {}", from.path, to.path);
-            if moves::substance(old) == moves::substance(new) {
-                return file;
-            }
+        }
+        file.text = self.redact(&file.text).into();
+        if from.path != to.path && moves::substance(old) == moves::substance(new) {
+            return file;
         }
         let name = |side, path, node: &Node| {
             if node.exists() { format!("{side}/{path}") } else { "/dev/null".into() }
         };
         match self.texts(from, to) {
-            Ok((before, after)) => {
-                let diff = diff_lines(&before, &after);
-                for part in diff.ops().iter().filter(|part| part.tag() != DiffTag::Equal) {
-                    file.added += part.new_range().len();
-                    file.removed += part.old_range().len();
-                }
-                let (old_name, new_name) = (name("a", &from.path, old), name("b", &to.path, new));
-                let hunks = diff.unified_diff().header(&old_name, &new_name).to_string();
-                if hunks.is_empty() && old.content().zip(new.content()).is_some_and(|(old, new)| old != new) {
-                    file.remark = Some("(only the encoding differs)".into());
-                }
-                file.text += &visible_lines(&hunks);
+            Ok((before, after)) if before != after => {
+                let names = format!("--- {}\n+++ {}\n", name("a", &from.path, old), name("b", &to.path, new));
+                self.add_hunks(&mut file, &self.redact(&names), &before, &after);
             }
+            Ok(_) if old.content().zip(new.content()).is_some_and(|(old, new)| old != new) => {
+                file.remark = Some("(only the encoding differs)".into());
+            }
+            Ok(_) => {}
             Err(why) => file.remark = Some(format!("({why})")),
         }
         file.text.extend(file.remark.iter().map(|remark| format!("{remark}\n")));
         file
     }
 
-    fn is_alike(&self, from: &PathChange, to: &PathChange) -> bool {
-        let is_edited_copy =
-            |(before, after): (String, String)| diff_lines(&before, &after).ratio() >= LEAST_LIKENESS;
-        let are_files = from.old.content().is_some() && to.new.content().is_some();
-        moves::substance(&from.old) == moves::substance(&to.new)
-            || are_files && self.texts(from, to).is_ok_and(is_edited_copy)
+    /// Lines are compared as they are and only then redacted, so that a change within a secret still shows.
+    fn add_hunks(&self, file: &mut FileDiff, names: &str, before: &str, after: &str) {
+        let (old, new) = (lines(before), lines(after));
+        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_slices(&old, &new);
+        let (before, after) = (self.redact(before), self.redact(after));
+        let (old, new) = (lines(&before), lines(&after));
+        for (at, hunk) in diff.unified_diff().iter_hunks().enumerate() {
+            let _ = writeln!(file.text, "{}{}", if at == 0 { names } else { "" }, hunk.header());
+            for change in hunk.iter_changes() {
+                file.added += usize::from(change.tag() == ChangeTag::Insert);
+                file.removed += usize::from(change.tag() == ChangeTag::Delete);
+                let line = change.new_index().map(|at| new[at]).or_else(|| Some(old[change.old_index()?]));
+                let line = line.unwrap_or_default();
+                let end = if line.ends_with('\n') { "" } else { "\n\\ No newline at end of file\n" };
+                let _ = write!(file.text, "{}{}{end}", change.tag(), visible_lines(line));
+            }
+        }
+    }
+
+    fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.redactor.map_or(text.into(), |redactor| redactor.apply_keeping_lines(text))
     }
 
     fn texts(&self, from: &PathChange, to: &PathChange) -> Result<(String, String), String> {
