@@ -72,14 +72,39 @@ fn a_value_stays_out_at_the_cut_of_a_task_and_once_it_is_rotated() {
 }
 
 #[test]
+fn a_new_daemons_first_record_has_no_value() {
+    let fx = fixture();
+    let worker = fx.grant(&["--role", "worker", "--surface", &format!("src/{CANARY}"), "--name", CANARY]);
+    let held = fx.run(&worker, &format!("touch docs/{CANARY}")).held("surface").id();
+    fx.portero(&["daemon", "stop"]).ok();
+    fx.portero(&["decline", &held]).ok();
+    fx.portero(&["audit", "--all", "--json"])
+        .ok()
+        .prints("src/REDACTED")
+        .prints("docs/REDACTED")
+        .lacks(CANARY);
+}
+
+#[test]
+fn a_proof_is_shown_as_outdated_by_an_edit() {
+    let fx = fixture();
+    let worker = fx.grant(&["--role", "worker", "--surface", "src", "--check", "grep 2 src/a.py"]);
+    fx.run(&worker, "echo 'A = 2' > src/a.py").ok();
+    fx.portero(&["prove", "--grant", &worker]).ok();
+    page(&fx, &[]).prints("proof: proved<");
+    fx.run(&worker, "echo 'A = 3' > src/a.py").ok();
+    page(&fx, &[]).prints("proof: proved before the last edit<");
+}
+
+#[test]
 fn redaction_hides_no_line_of_a_diff() {
     let fx = fixture();
     let key = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----", "Ab1".repeat(22));
-    fx.write("src/a.py", "password = 'first\nsecond'\ntoken = 'before'\n").commit();
-    let content = format!("password = 'first\nsecond'\ntoken = 'after'\n# {key}\nimport evil\n");
+    fx.write("src/a.py", "token = 'before'\n").commit();
+    let content = format!("token = 'after'\n# {key}\n# password: 's gone\nimport evil\nx = 'a'\n");
     fx.feed(&["run", "--grant", &fx.worker("src/"), "-c", "cat > src/a.py"], content).ok();
     let html =
-        page(&fx, &[]).prints("\n+REDACTED\n").prints("+import evil").prints("<span class=\"plus\">+5<");
+        page(&fx, &[]).prints("\n+REDACTED\n").prints("+import evil").prints("<span class=\"plus\">+7<");
     html.prints("-token = 'REDACTED'").prints("+token = 'REDACTED'").lacks("Ab1Ab1").lacks("'after'");
 }
 

@@ -87,10 +87,16 @@ fn following_waits_for_more_and_tells_the_desktop() {
     let mut fx = fixture();
     let worker = worker(&fx);
     let script = |who: &str| format!("#!/bin/sh\necho {who} \"$@\" >> {}/told\n", fx.home.display());
-    fx.write("src/bin/notify-send", script("planted")).write("../home/bin/notify-send", script("desktop"));
-    fx.bash("chmod +x src/bin/notify-send ~/bin/notify-send").ok();
-    let path =
-        format!("src/bin:{}/src/bin:{}/bin:{}", fx.project.display(), fx.home.display(), fx.env["PATH"]);
+    for (dir, who) in [("src", "planted"), ("../other", "planted"), ("../home", "desktop")] {
+        fx.write(format!("{dir}/bin/notify-send"), script(who));
+    }
+    fx.bash("chmod +x {src,../other,~}/bin/notify-send").ok();
+    fx.run_with(&["--role", "reader", "--workspace", "../other"], "true").ok();
+    let path = format!(
+        "src/bin:{0}/project/src/bin:{0}/other/bin:{0}/home/bin:{1}",
+        fx.root.display(),
+        fx.env["PATH"]
+    );
     let mut terminal = review(fx.set("PATH", path), &["--follow"]);
     terminal.until("Waiting for more");
     let id = fx.run(&worker, "echo '<b>late' >> README.md").held("surface").id();
@@ -100,9 +106,14 @@ fn following_waits_for_more_and_tells_the_desktop() {
     });
     let told = fx.read("../home/told");
     assert!(told.starts_with("desktop") && told.contains(&id) && !told.contains("<b>"), "{told}");
+    let second = fx.run(&worker, "touch new.txt").held("surface").id();
+    wait_until("it is told while the question is open", || fx.read("../home/told").contains(&second));
+    terminal.type_in("a\n");
+    terminal.until(QUESTION);
+    fx.portero(&["decline", &second]).ok();
     terminal.type_in("a\n");
     terminal.until("Waiting for more");
-    assert_eq!(fx.read("README.md"), "# demo\n<b>late\n");
+    assert!(fx.read("README.md") == "# demo\n<b>late\n" && !fx.exists("new.txt"));
 }
 
 #[test]

@@ -105,6 +105,10 @@ impl Ledger {
         self.redactors().insert(workspace.to_string_lossy().into(), redactor.clone());
     }
 
+    pub fn has_redactor(&self, workspace: &Path) -> bool {
+        self.redactors().contains_key(&*workspace.to_string_lossy())
+    }
+
     fn redactors(&self) -> MutexGuard<'_, HashMap<String, Redactor>> {
         self.redactors.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -49,6 +49,7 @@ pub fn decline(gate: &Gate, id: &str) -> Result<Done> {
     let grant = gate.grants.stored(holder)?;
     grant.resources.used_view().inspect(|view| view.drop_parked(request));
     let text = format!("declined {id}: dropped the changes to {}\n", paths(&changes));
+    super::story::learn_secrets_once(gate, &grant);
     let entry = Entry { id: Some(id.into()), changes, ..grant.entry(Kind::Decline) };
     match gate.store.decline(request, holder, &gate.with_policy(entry)) {
         Err(decided @ portero_store::Error::Decided(_)) => return Err(Error::refused(decided)),

@@ -162,6 +162,7 @@ fn settle_one(
     }
     writer.write_batch().cannot("store the new content")?;
     let id = RequestId::parse(&facts.id).map_or_else(|| gate.next_request(), Ok)?;
+    super::story::learn_secrets_once(gate, grant);
     facts.changes = summaries(&changes);
     let entry = Entry { changes: facts.changes.clone(), ..entry };
     let grant = grant.compiled().record.clone();

@@ -45,12 +45,8 @@ pub fn open(gate: &Gate, spec: GrantSpec, caller: &Caller) -> Result<Opened> {
     let opened = draft(gate, spec, caller, GrantState::Open)?;
     close::expire_idle(gate);
     let (grant, compiled) = (&opened.grant.clone(), opened.grant.compiled());
-    // The first search for secrets takes time, so only a grant with text to conceal waits for it.
     let task = task.and_then(|task| story::concealed_task(gate, grant, &task));
-    let Authority { allow, checks, known_failures, .. } = compiled.authority();
-    if task.is_none() && [allow, checks, known_failures].iter().any(|commands| !commands.is_empty()) {
-        story::learn_secrets(gate, grant);
-    }
+    story::learn_secrets_once(gate, grant);
     let _admission = lock(&grant.workspace.admission);
     refuse_overlap(gate, grant, &compiled)?;
     let ports = grant.reserve_ports(compiled.authority())?;

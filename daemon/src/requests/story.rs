@@ -33,6 +33,13 @@ pub fn learn_secrets(gate: &Gate, grant: &Grant) -> Arc<Secrets> {
     snapshot.secrets
 }
 
+/// For a record that may be its workspace's first since the daemon started.
+pub fn learn_secrets_once(gate: &Gate, grant: &Grant) {
+    if !gate.ledger.has_redactor(&grant.workspace.root) {
+        learn_secrets(gate, grant);
+    }
+}
+
 /// `task` as it is kept.
 pub fn concealed_task(gate: &Gate, grant: &Grant, task: &str) -> Option<String> {
     (!task.trim().is_empty()).then(|| bounded(&learn_secrets(gate, grant).conceal(task), KEPT_BYTES))

@@ -4,6 +4,9 @@ use super::tool;
 use crate::programs::{self, base_name};
 use crate::shell;
 
+/// Package scripts, each of which may have a suffix, as `test:unit` has.
+const ROUTINE_SCRIPTS: [&str; 6] = ["build", "check", "format", "lint", "test", "typecheck"];
+
 /// The program that `text` is mainly about: the first that is no shell builtin, or else the first.
 pub fn main_program(text: &str) -> Option<String> {
     let commands = shell::simple_commands(text)?;
@@ -12,13 +15,14 @@ pub fn main_program(text: &str) -> Option<String> {
 }
 
 /// Whether this `--allow` pattern is fit for every grant of a role. Any program might run the code that an agent hands
-/// it, so only package scripts and the known tools that checks are made of count.
+/// it, so only the known tools and package scripts that checks are made of count.
 pub fn is_safe_to_allow(pattern: &str) -> bool {
     let words = Vec::from_iter(pattern.strip_suffix(" *").unwrap_or(pattern).split(' '));
     let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c));
     let tool = tool::canonical(&words);
+    let script = tool::script_of(&tool).filter(|_| tool.len() == 3).and_then(|name| name.split(':').next());
     words.iter().all(is_plain)
-        && (programs::is_routine_tool(&tool) || tool.len() == 3 && tool::script_of(&tool).is_some())
+        && (programs::is_routine_tool(&tool) || script.is_some_and(|name| ROUTINE_SCRIPTS.contains(&name)))
 }
 
 #[cfg(test)]
@@ -56,6 +60,7 @@ mod tests {
             "lua *",
             "make *",
             "npm run *",
+            "npm run db:drop *",
             "bin/mypy *",
             "unknown *",
             "find *",

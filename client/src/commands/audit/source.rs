@@ -7,7 +7,7 @@ use portero_protocol::Home;
 
 use crate::failure::Failure;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Source {
     /// Read these ledger files or folders, as one, in place of your own ledger
     #[arg(long, value_name = "FILE", num_args = 1..)]

@@ -69,9 +69,16 @@ pub struct Check {
 pub struct Proof {
     pub verdict: String,
     pub reason: String,
+    /// The agent has changed no file since.
+    pub is_current: bool,
 }
 
 impl Proof {
+    /// What follows its verdict.
+    pub fn age(&self) -> &'static str {
+        if self.is_current { "" } else { " before the last edit" }
+    }
+
     /// Its checks fail, or they pass just as well without the worker's code.
     pub fn is_bad(&self) -> bool {
         self.verdict == "failed" || self.verdict == "unproved"
@@ -133,6 +140,7 @@ impl Agent {
             record.verdict != Some(Verdict::Held) && !matches!(record.event, Kind::Decline | Kind::Amend);
         if has_landed && detail("in_copy").is_none() && !entry.changes.is_empty() {
             self.checks.iter_mut().for_each(|check| check.is_current = false);
+            self.proof.iter_mut().for_each(|proof| proof.is_current = false);
         }
         match record.event {
             Kind::Handoff => {
@@ -141,7 +149,7 @@ impl Agent {
             }
             Kind::Proof => {
                 let verdict = detail("verdict").and_then(|verdict| verdict.as_str()).unwrap_or_default();
-                self.proof = Some(Proof { verdict: verdict.into(), reason: reason() });
+                self.proof = Some(Proof { verdict: verdict.into(), reason: reason(), is_current: true });
             }
             Kind::Request if detail("proof").is_none() && detail("on_baseline").is_none() => {
                 let runs = detail("checks").and_then(|runs| Vec::<Check>::deserialize(runs).ok());

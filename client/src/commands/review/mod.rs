@@ -5,6 +5,7 @@ mod summary;
 mod terminal;
 
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ const SHOWN_LINES: usize = 80;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Then wait for more, with a desktop notification for each
+    /// Then wait for more, and ring and notify the desktop when any arrive
     #[arg(long, short)]
     follow: bool,
     /// Only workspaces at or beneath this folder [default: all]
@@ -52,27 +53,41 @@ pub fn run(args: &Args) -> Result<u8, Failure> {
     if next.is_empty() && !args.follow {
         return print("Nothing waits for a decision.\n").map(|()| 0);
     }
+    let arrivals = args.follow.then(|| watch(top.clone(), &next));
     loop {
         // Each decision can settle others, so the list is read again after it.
         while let Some((waiting, story)) = next.first().filter(|_| !review.has_quit) {
             review.decide(waiting, story, next.len() - 1)?;
             next = review.unseen(&top)?;
         }
-        if review.has_quit || !args.follow {
-            break;
-        }
+        let Some(arrivals) = arrivals.as_ref().filter(|_| !review.has_quit) else { break };
         print("\nWaiting for more. Press Ctrl-C to stop.\n")?;
         while next.is_empty() {
-            thread::sleep(PAUSE);
-            // Nothing new comes while no daemon runs, and asking would start one.
-            if connect::is_alive(&connect::home()?) {
-                next = review.unseen(&top)?;
-            }
+            arrivals.recv().map_err(Failure::gate)??;
+            next = review.unseen(&top)?;
         }
-        notify::announce(&next);
     }
     let Review { approved, declined, skipped, .. } = review;
     print(&format!("\n{approved} approved, {declined} declined, {skipped} skipped.\n")).map(|()| 0)
+}
+
+/// Announces what arrives after `known`, also while a question is open. Each message stands for some arrivals.
+fn watch(top: PathBuf, known: &[(Waiting, Story)]) -> Receiver<Result<(), Failure>> {
+    let ids = |requests: &[(Waiting, Story)]| Vec::from_iter(requests.iter().map(|(one, _)| one.id.clone()));
+    let mut watcher = Review { seen: ids(known), ..Review::default() };
+    let mut wait = move || loop {
+        thread::sleep(PAUSE);
+        // Nothing new comes while no daemon runs, and asking would start one.
+        let arrivals = if connect::is_alive(&connect::home()?) { watcher.unseen(&top)? } else { Vec::new() };
+        if !arrivals.is_empty() {
+            watcher.seen.extend(ids(&arrivals));
+            notify::announce(&arrivals);
+            return Ok(());
+        }
+    };
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || while sender.send(wait()).is_ok() {});
+    receiver
 }
 
 impl Review {
@@ -127,6 +142,11 @@ impl Review {
                     return show(done, false).map(drop);
                 }
                 Err(failure) => say(&failure.message),
+            }
+            // Somebody else may have decided it.
+            let still: Vec<Waiting> = connect::query(Request::Waiting { except: Vec::new() })?;
+            if !still.iter().any(|one| one.id == waiting.id) {
+                return Ok(());
             }
         }
     }

@@ -35,7 +35,7 @@ impl Redactor {
         without_secrets(text, self.values(), Lines::Joined)
     }
 
-    /// Every line stays a line of its own, also in a secret of several lines.
+    /// For source code. Every line stays a line of its own, and an unclosed quote hides none after it.
     pub fn apply_keeping_lines<'t>(&self, text: &'t str) -> Cow<'t, str> {
         without_secrets(text, self.values(), Lines::Kept)
     }
@@ -55,7 +55,14 @@ fn without_secrets<'t>(text: &'t str, values: &[String], lines: Lines) -> Cow<'t
     let places = values.iter().flat_map(|value| text.match_indices(value));
     let mut spans = Spans::from_iter(places.map(|(at, value)| at..at + value.len()));
     shapes::find(text, &mut spans);
-    names::find(text, &mut spans);
+    let mut start = 0;
+    let ends = text.match_indices('\n').map(|(at, _)| at).take_while(|_| lines == Lines::Kept);
+    for end in ends.filter(|&at| !text[..at].ends_with('\\')).chain([text.len()]) {
+        let known = spans.len();
+        names::find(&text[start..end], &mut spans);
+        spans[known..].iter_mut().for_each(|span| *span = start + span.start..start + span.end);
+        start = end;
+    }
     if spans.is_empty() {
         return Cow::Borrowed(text);
     }

@@ -61,7 +61,7 @@ fn panel(digest: &Digest, index: usize, agent: &Agent, kept: &Kept) -> Markup {
                 }
                 (checks(agent))
                 @if let Some(proof) = &agent.proof {
-                    h4 { "Proof: " (text(&proof.verdict)) }
+                    h4 { "Proof: " (text(&proof.verdict)) (proof.age()) }
                     p.prose { (text(&shorten(&proof.reason, 2000))) }
                 }
                 (handoff(agent, story))
@@ -93,7 +93,9 @@ fn badges(agent: &Agent) -> Markup {
             None => {}
         }
         @if let Some(proof) = &agent.proof {
-            " " span.badge.failed[proof.is_bad()].changed[proof.verdict == "proved"] { "proof: " (text(&proof.verdict)) }
+            " " span.badge.failed[proof.is_bad()].changed[proof.verdict == "proved" && proof.is_current] {
+                "proof: " (text(&proof.verdict)) (proof.age())
+            }
         }
         @for (outcome, total) in outcomes.into_iter().filter(|(_, total)| *total > 0) {
             " " span.badge.(outcome.name()) { (number(total)) " " (outcome.name()) }

@@ -12,13 +12,13 @@ use crate::output::shorten;
 const LONGEST_TEXT: usize = 2000;
 
 /// What is wrong with an agent's work: a heading and the reason.
-fn complaints(agent: &Agent) -> impl Iterator<Item = (&'static str, &str)> {
+fn complaints(agent: &Agent) -> impl Iterator<Item = (String, &str)> {
     let handoff = agent.handoff.as_ref().and_then(|verdict| verdict.as_ref().err());
-    let proof =
-        agent.proof.as_ref().filter(|proof| proof.is_bad()).map(|proof| {
-            (if proof.verdict == "failed" { "proof failed" } else { "not proved" }, &*proof.reason)
-        });
-    handoff.map(|findings| ("unsupported handoff", &**findings)).into_iter().chain(proof)
+    let proof = agent.proof.as_ref().filter(|proof| proof.is_bad()).map(|proof| {
+        let verdict = if proof.verdict == "failed" { "proof failed" } else { "not proved" };
+        ([verdict, proof.age()].concat(), &*proof.reason)
+    });
+    handoff.map(|findings| ("unsupported handoff".into(), &**findings)).into_iter().chain(proof)
 }
 
 pub fn total(digest: &Digest, kept: &Kept) -> usize {
