@@ -141,8 +141,7 @@ fn no_subagent_and_no_script_can_review() {
     fx.run(&worker, "python3 src/review.py").prints("cannot reach the gate").lacks(&format!("{id}, held"));
 
     let mut command = fx.command(&["review"]);
-    let socket = fx.bash("find \"$PORTERO_HOME\" -name gate.sock").ok().stdout;
-    command.env("PORTERO_SOCKET", socket.trim()).env("PORTERO_GRANT", &worker);
+    command.env("PORTERO_SOCKET", fx.gate.join("gate.sock")).env("PORTERO_GRANT", &worker);
     assert_shows(&Terminal::start(command).exits(126), &["serves only requests that carry a grant's token"]);
     assert_shows(&review(&fx, &[]).until(QUESTION), &[&format!("{id}, held")]);
 }
